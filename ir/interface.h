@@ -2,6 +2,7 @@
 // outputs.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,6 +37,8 @@ struct Container {
 struct State {
   std::string input;
   std::string output;
+  /// If the output is the input with more at the end of one axis, as a KV cache is: that axis.
+  std::optional<int> growsAlong{};
 };
 
 struct Interface {

@@ -256,6 +256,8 @@ struct Function {
   std::string composite{};
   /// The outside back end that runs it as one region, or empty. `name` is then the region's symbol.
   std::string backend{};
+  /// Whether the kernel runs on the GPU.
+  bool onGpu = false;
 };
 
 /// "map", "get_item"...

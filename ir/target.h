@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace onnx2so::ir {
 
 enum class Architecture : uint8_t { X86_64, AArch64 };
+
+/// The instruction, if any, that adds four products of bytes to each 32-bit lane.
+enum class ByteDot : uint8_t { None, UnsignedBySigned, SignedBySigned };
 
 /// The machine that code is made for. "codegen/llvm/cpu.h" describes real ones.
 struct Target {
@@ -17,12 +21,18 @@ struct Target {
   int vectorBytes = 16;
   int vectorRegisters = 16;
   bool hasFusedMultiplyAdd = false;
+  ByteDot byteDot = ByteDot::None;
   int64_t l1Bytes = int64_t{32} * 1024;
   int64_t l2Bytes = int64_t{512} * 1024;
+
+  /// The NVIDIA GPUs that kernels are also made for, as in "sm_90". Empty for the CPU alone.
+  std::vector<std::string> gpus{};
 
   /// Weights are packed in panels of this many columns. It is the same for all instruction sets,
   /// so that they can share one copy.
   static constexpr int64_t kPanelWidth = 16;
+  /// Within a panel of bytes, this many steps of a sum lie together for each column.
+  static constexpr int64_t kBytesPerDot = 4;
 };
 
 }  // namespace onnx2so::ir
