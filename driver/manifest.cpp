@@ -100,7 +100,7 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
   Json bound = Json::array();
   for (const auto& [name, value] : given.bindings) bound.push_back(name);
   Json state = Json::object();
-  for (const auto& [input, output] : stateOf(module)) state[output] = input;
+  for (const ir::State& pair : stateOf(module)) state[pair.output] = pair.input;
 
   const bool isModule = std::holds_alternative<ir::Module>(model);
   const Json manifest = {

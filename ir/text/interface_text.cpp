@@ -33,7 +33,7 @@ std::string printInterface(const Interface& interface, ExpressionPrinter& expres
     lines += printContainer("input", input, expressions);
   for (const Container& output : interface.outputContainers)
     lines += printContainer("output", output, expressions);
-  for (const auto& [input, output] : interface.state)
+  for (const auto& [input, output, growsAlong] : interface.state)
     lines += fmt::format("state {} from {}\n", text::quoted(input), text::quoted(output));
   return lines;
 }
