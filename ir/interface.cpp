@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/error.h"
 #include "ir/text/print.h"
@@ -52,6 +53,11 @@ bool mayFeed(const TensorType& output, const TensorType& input) {
   return output.element == input.element && std::ranges::equal(output.shape, input.shape, mayAgree);
 }
 
+bool isStoredAs(const State& state, const TensorType& type) {
+  if (!state.growsAlong) return type.layout.isRowMajor();
+  return *state.growsAlong < type.rank() && type.layout == outermost(type.shape, *state.growsAlong);
+}
+
 void checkState(const Module& module) {
   const Region& body = module.main->body;
   const std::span<const State> state = stateOf(module);
@@ -65,6 +71,11 @@ void checkState(const Module& module) {
           pair.input));
     }
     const Type &given = body.results[output++]->type, &wanted = body.parameters[input++]->type;
+    if (!isStoredAs(pair, given.tensor()) || !isStoredAs(pair, wanted.tensor())) {
+      throw CompileError(fmt::format(
+          "the state '{}' must be row-major, or be stored with the axis that it grows along first",
+          pair.input));
+    }
     if (mayFeed(given.tensor(), wanted.tensor())) continue;
     throw CompileError(
         fmt::format("the output '{}' is {}, so it cannot feed the input '{}', which is {}",
@@ -90,6 +101,20 @@ std::vector<ModelPort> outputPortsOf(const Module& module) {
 
 std::span<const State> stateOf(const Module& module) {
   return module.interface ? module.interface->state : std::span<const State>();
+}
+
+StatePlace placeOfState(const Module& module, int which) {
+  const Region& body = module.main->body;
+  const auto fromEnd = std::ssize(stateOf(module)) - which;
+  return {static_cast<int>(std::ssize(body.parameters) - fromEnd),
+          static_cast<int>(std::ssize(body.results) - fromEnd)};
+}
+
+Layout outermost(const Shape& shape, int axis) {
+  std::vector<int> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  return Layout::permuted(shape, order);
 }
 
 void checkInterface(const Module& module) {

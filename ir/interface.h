@@ -38,6 +38,7 @@ struct State {
   std::string input;
   std::string output;
   /// If the output is the input with more at the end of one axis, as a KV cache is: that axis.
+  /// Both then have `outermost` as their layout, and share their storage. GrowStateInPlace sets it.
   std::optional<int> growsAlong{};
 };
 
@@ -61,6 +62,17 @@ struct ModelPort {
 std::vector<ModelPort> inputPortsOf(const Module& module);
 std::vector<ModelPort> outputPortsOf(const Module& module);
 std::span<const State> stateOf(const Module& module);
+
+/// The positions in `main` of the parameter and the result that are state number `which`.
+struct StatePlace {
+  int parameter;
+  int result;
+};
+StatePlace placeOfState(const Module& module, int which);
+
+/// Stores `axis` outermost and the others in their order, so that a tensor that gets longer along
+/// it keeps its elements where they are.
+Layout outermost(const Shape& shape, int axis);
 
 /// Throws CompileError unless `main` has the parameters and results that the interface describes.
 void checkInterface(const Module& module);

@@ -36,7 +36,8 @@ struct MemoryPlan {
   std::vector<Buffer> buffers;
   int heapBlocks = 0;
 
-  /// Where `main` must leave its results: with the caller, or on the heap.
+  /// Where `main` must leave its results: with the caller, on the heap, or, for state that grows,
+  /// in its input.
   std::vector<Place> outputs;
 
   /// By the id of a value, the place of each tensor in it, through any nesting of tuples. A loop's

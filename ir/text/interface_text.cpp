@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <climits>
+
 #include "ir/text/literal.h"
 
 namespace onnx2so::ir::text {
@@ -33,8 +35,10 @@ std::string printInterface(const Interface& interface, ExpressionPrinter& expres
     lines += printContainer("input", input, expressions);
   for (const Container& output : interface.outputContainers)
     lines += printContainer("output", output, expressions);
-  for (const auto& [input, output, growsAlong] : interface.state)
-    lines += fmt::format("state {} from {}\n", text::quoted(input), text::quoted(output));
+  for (const auto& [input, output, growsAlong] : interface.state) {
+    lines += fmt::format("state {} from {}{}\n", text::quoted(input), text::quoted(output),
+                         growsAlong ? fmt::format(" along {}", *growsAlong) : "");
+  }
   return lines;
 }
 
@@ -50,6 +54,7 @@ std::shared_ptr<const Interface> parseInterface(Lexer& lexer, ExpressionParser& 
       state.input = lexer.takeName();
       lexer.expect("from");
       state.output = lexer.takeName();
+      if (lexer.accept("along")) state.growsAlong = lexer.takeInteger(0, INT_MAX);
     } else {
       return isEmpty ? nullptr : std::make_shared<const Interface>(std::move(interface));
     }

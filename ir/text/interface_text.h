@@ -2,6 +2,7 @@
 //
 //     input "images" is sequence [3, height, width]
 //     output "mask" is optional tensor [batch, 8]
+//     state "past" from "present" along 2
 #pragma once
 
 #include <memory>
