@@ -21,6 +21,8 @@ struct Target {
   int vectorBytes = 16;
   int vectorRegisters = 16;
   bool hasFusedMultiplyAdd = false;
+  /// Whether one instruction widens a vector of F16 to F32.
+  bool widensHalves = false;
   ByteDot byteDot = ByteDot::None;
   int64_t l1Bytes = int64_t{32} * 1024;
   int64_t l2Bytes = int64_t{512} * 1024;
