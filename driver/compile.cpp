@@ -124,7 +124,7 @@ ir::Module moduleOf(const ModelSource& model, const frontend::ImportOptions& opt
   const auto asItIs = [&](const ir::Module& module) {
     if (!options.dims.empty() || !options.shapes.empty() || !options.ranks.empty() ||
         !options.bindings.empty() || !options.outputs.empty() || !options.state.empty() ||
-        options.independentDims)
+        options.findsState || !options.lastPositions.empty() || options.independentDims)
       throw UsageError("the options that change a model must be given when it is imported");
     return module;
   };

@@ -69,6 +69,7 @@ frontend::ImportOptions importOptionsIn(const Json& manifest,
   manifest.at("ranks").get_to(options.ranks);
   manifest.at("outputs").get_to(options.outputs);
   manifest.at("state").get_to(options.state);
+  manifest.at("last_position").get_to(options.lastPositions);
   for (const auto& [name, bounds] : manifest.at("dims").items())
     options.dims[name] = {bounds.at(0), bounds.at(1)};
   for (const std::string& name : manifest.at("bound_inputs").get<std::vector<std::string>>()) {
@@ -121,6 +122,7 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
       {"bound_inputs", bound},
       {"outputs", given.outputs},
       {"state", state},
+      {"last_position", given.lastPositions},
       {"independent_dims", given.independentDims},
       {"constraints", constraintsOf(module)},
       {"arena", arenaOf(module)},

@@ -7,6 +7,7 @@
 #include "frontend/graph_importer.h"
 #include "frontend/model_inputs.h"
 #include "frontend/operator_census.h"
+#include "ir/last_position.h"
 #include "ir/state.h"
 #include "ir/suggestion.h"
 #include "ir/tensor_ops.h"
@@ -110,7 +111,9 @@ ir::Module importWhole(Model& model, const ImportOptions& options, bool countsRu
     module.interface = std::make_shared<const ir::Interface>(std::move(interface));
   module.main = std::make_shared<ir::Function>(builder.finish("main", std::move(results)));
   if (options.onNote) std::ranges::for_each(importer.notes(), options.onNote);
-  return withState(module, state);
+  for (const auto& [output, axis] : options.lastPositions)
+    module = withLastPosition(module, output, axis);
+  return withState(module, options.findsState ? withPairsByName(module, state) : state);
 }
 
 }  // namespace

@@ -39,6 +39,10 @@ struct ImportOptions {
   bool independentDims = false;
   /// --state: by the name of an output, the input that it feeds in the next run.
   std::map<std::string, std::string> state{};
+  /// --state auto: the pairs that go by their names are state too.
+  bool findsState = false;
+  /// --last-position: by the name of an output, the axis of which only the last index is wanted.
+  std::map<std::string, int> lastPositions{};
   /// Is shown the model, with no location, and then each data file when it is first read.
   std::function<void(const std::string& location, std::span<const std::byte>)> onSource{};
   /// Told, once each, of the ways in which the module differs from what the model seems to promise.

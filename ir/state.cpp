@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <string_view>
 #include <unordered_map>
 
 #include "ir/error.h"
@@ -12,6 +13,19 @@
 
 namespace onnx2so::ir {
 namespace {
+
+/// How exporters begin the name of an input whose next value begins with "present". Looser rules,
+/// such as "x_in" and "x_out", would take a model's ordinary input for state.
+constexpr std::string_view kPastPrefixes[] = {"past_key_values", "past"};
+
+std::vector<std::string> tensorNames(std::span<const ModelPort> ports,
+                                     std::span<const std::string> names) {
+  std::vector<std::string> tensors;
+  for (const auto [first, container] : ports) {
+    if (container == nullptr) tensors.push_back(names[first]);
+  }
+  return tensors;
+}
 
 /// The position in `main` of the tensor called `name`.
 int positionOf(const std::string& name, const char* role, std::span<const ModelPort> ports,
@@ -59,7 +73,62 @@ Module movedToEnd(const Module& module, std::span<const int> inputs, std::span<c
   return moved;
 }
 
+void requireWithinBounds(Builder& builder, const std::string& name, const Shape& declared,
+                         const Shape& next) {
+  for (size_t axis = 0; axis < declared.size(); ++axis) {
+    const int64_t most = declared[axis].bounds().high;
+    if (declared[axis].isConstant() || most >= kMaxDimension) continue;
+    builder.require(most - next[axis],
+                    fmt::format("state '{}' would outgrow its bound: {} must be at most {}", name,
+                                declared[axis].atom()->name, most));
+  }
+}
+
+/// `module` with the checks that its state stays within the bounds of the inputs that it feeds.
+Module withBoundsChecked(const Module& module) {
+  const Region& body = module.main->body;
+  Builder builder;
+  Rewriter rewriter(builder);
+  const std::vector<Value> results = rewriter.splice(body, rewriter.copyParameters(body));
+  builder.setOrigin(nullptr);
+  for (int which = 0; const State& state : stateOf(module)) {
+    const auto [parameter, result] = placeOfState(module, which++);
+    requireWithinBounds(builder, state.input, body.parameters[parameter]->tensorType().shape,
+                        results[result]->tensorType().shape);
+  }
+  return module.withMain(
+      std::make_shared<const Function>(builder.finish(module.main->name, results)));
+}
+
 }  // namespace
+
+std::map<std::string, std::string> withPairsByName(
+    const Module& module, std::map<std::string, std::string> inputByOutput) {
+  const std::vector<std::string> inputs = tensorNames(inputPortsOf(module), module.inputNames);
+  const std::vector<std::string> outputs = tensorNames(outputPortsOf(module), module.outputNames);
+  const auto isFed = [&](const std::string& input) {
+    return std::ranges::any_of(inputByOutput,
+                               [&](const auto& pair) { return pair.second == input; });
+  };
+  bool found = false;
+  for (const std::string& input : inputs) {
+    for (const std::string_view prefix : kPastPrefixes) {
+      if (!input.starts_with(prefix)) continue;
+      const std::string output = "present" + input.substr(prefix.size());
+      if (std::ranges::count(outputs, output) == 0) continue;
+      found = true;
+      if (!isFed(input)) inputByOutput.emplace(output, input);
+    }
+  }
+  if (found) return inputByOutput;
+  CompileError error(
+      "--state auto found no output that is named after an input, as 'present.0.key' is after "
+      "'past_key_values.0.key'");
+  error.details = {fmt::format("note: the model's inputs are: {}", fmt::join(inputs, ", ")),
+                   fmt::format("note: its outputs are: {}", fmt::join(outputs, ", ")),
+                   "help: name each pair with --state OUTPUT=INPUT"};
+  throw error;
+}
 
 Module withState(const Module& module, const std::map<std::string, std::string>& inputByOutput) {
   if (inputByOutput.empty()) return module;
@@ -81,7 +150,7 @@ Module withState(const Module& module, const std::map<std::string, std::string>&
   Module stateful = movedToEnd(module, inputs, outputs);
   stateful.interface = std::make_shared<const Interface>(std::move(interface));
   checkInterface(stateful);
-  return stateful;
+  return withBoundsChecked(stateful);
 }
 
 std::vector<Array> freshState(const Module& module, std::span<const Array> arguments) {

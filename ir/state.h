@@ -10,8 +10,14 @@
 
 namespace onnx2so::ir {
 
-/// `module` with each of these outputs, by name, feeding an input of the next run. Throws
-/// CompileError for a name that the model lacks, and for a pair whose types cannot agree.
+/// `inputByOutput`, and the other pairs whose names say that the output is the input's next value,
+/// as "present.0.key" is for "past_key_values.0.key". Throws CompileError if no names say so.
+std::map<std::string, std::string> withPairsByName(
+    const Module& module, std::map<std::string, std::string> inputByOutput);
+
+/// `module` with each of these outputs, by name, feeding an input of the next run. A run fails if
+/// it would give state a size beyond its bound. Throws CompileError for a name that the model
+/// lacks, and for a pair whose types cannot agree.
 Module withState(const Module& module, const std::map<std::string, std::string>& inputByOutput);
 
 /// The state before a first run whose other arguments are `arguments`: zeros, with the sizes that

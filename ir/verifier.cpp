@@ -39,9 +39,11 @@ void expectRowMajor(Value value) {
          "what enters or leaves a loop, a branch or main must be a row-major tensor");
 }
 
-void expectRowMajorEnds(const Region& region) {
-  for (const auto& parameter : region.parameters) expectRowMajor(parameter.get());
-  std::ranges::for_each(region.results, expectRowMajor);
+/// The last `state` parameters and results have the layouts that the interface gives them.
+void expectRowMajorEnds(const Region& region, size_t state = 0) {
+  for (size_t k = 0; k + state < region.parameters.size(); ++k)
+    expectRowMajor(region.parameters[k].get());
+  for (size_t k = 0; k + state < region.results.size(); ++k) expectRowMajor(region.results[k]);
 }
 
 /// The symbols that the inputs of `main` give a value.
@@ -67,10 +69,11 @@ Symbols inputSymbols(const Module& module) {
 
 class FunctionVerifier {
  public:
-  FunctionVerifier(const Function& function, bool isMain, const Symbols& inputSymbols,
+  FunctionVerifier(const Module& module, const Function& function, const Symbols& inputSymbols,
                    FreeSymbols& freeSymbols)
-      : function_(function),
-        isMain_(isMain),
+      : module_(module),
+        function_(function),
+        isMain_(&function == module.main.get()),
         inputSymbols_(inputSymbols),
         freeSymbols_(freeSymbols),
         seenIds_(std::max(function.idLimit, 0)) {}
@@ -80,7 +83,7 @@ class FunctionVerifier {
     verifyRegion(function_.body);
     current_ = nullptr;
     if (isMain_) {
-      expectRowMajorEnds(function_.body);
+      expectRowMajorEnds(function_.body, stateOf(module_).size());
     } else {
       verifyResultsAreClosed(function_.body);
     }
@@ -311,6 +314,7 @@ class FunctionVerifier {
     if (!contains(read, symbol)) read.push_back(symbol);
   }
 
+  const Module& module_;
   const Function& function_;
   bool isMain_;
   const Symbols& inputSymbols_;
@@ -335,7 +339,7 @@ std::optional<std::string> findFault(const Module& module) {
   }
   FreeSymbols freeSymbols;
   for (const FunctionPtr& function : module.functions()) {
-    FunctionVerifier verifier(*function, function == module.main, symbols, freeSymbols);
+    FunctionVerifier verifier(module, *function, symbols, freeSymbols);
     try {
       verifier.run();
     } catch (const CompileError& fault) {

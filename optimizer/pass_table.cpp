@@ -42,6 +42,7 @@ std::vector<Pass> table(const std::vector<ir::Pattern>& patterns) {
       padShallowConvs(),
       packWeights(),
       shareTiedWeights(),
+      growStateInPlace(),
       fuseOps(),
       checkedPlanMemory(),
       debugPrint(),

@@ -79,6 +79,11 @@ Pass packWeights();
 /// last layer does its embedding. Eliminating common subexpressions then leaves one copy.
 Pass shareTiedWeights();
 
+/// Where the output of a state is its input with more at the end of one axis, as a KV cache's is,
+/// stores both with that axis outermost. The old value is then the start of the new one, so a run
+/// writes only what it adds. Whatever needs either of them row-major gets a copy.
+Pass growStateInPlace();
+
 /// Turns all computation into calls of kernels: one per operation at O0, and from O1 one per group
 /// that "optimizer/fusion/partition.h" finds.
 Pass fuseOps();

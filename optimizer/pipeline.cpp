@@ -30,6 +30,8 @@ Pass pipeline(const std::vector<ir::Pattern>& patterns) {
       fromLevel(2, shareTiedWeights()),
       // Each use of a weight has packed a copy of its own.
       fromLevel(2, eliminateCommonSubexpressions()),
+      // At every level, since only such state can be cut back. No layout may change after it.
+      growStateInPlace(),
       fuseOps(),
       planMemory(),
   });

@@ -70,6 +70,7 @@ Context::Context(const Plan& plan, const onnx2so_options& options, Carver& carve
     : plan_(plan),
       options_(options),
       shapes_(plan, carver),
+      foreseen_(plan, carver),
       heap_(plan.heapSlots, options_, carver),
       containers_(plan, options_, carver),
       state_(plan, options_, carver),
@@ -102,6 +103,7 @@ onnx2so_status Context::create(const Plan& plan, const onnx2so_options* given, C
   Context& made = *new (At{carver.take<Context>(1)}) Context(plan, options, carver);
   made.ownBytes_ = bytes;
   made.shapes_.initialize();
+  made.foreseen_.initialize();
   made.heap_.restart();
   made.containers_.initialize();
   made.state_.initialize();
@@ -161,27 +163,33 @@ onnx2so_status Context::setState(size_t index, const onnx2so_tensor* tensor) {
   return state_.set(index, tensor, error_);
 }
 
+onnx2so_status Context::truncateState(int64_t length) {
+  error_.clear();
+  return state_.truncate(length, error_);
+}
+
 /// Describes the plan's tensors for a call that has others.
 onnx2so_status Context::accept(Inputs inputs, Outputs outputs) {
   error_.clear();
   const onnx2so_status status = containers_.accept(inputs, outputs, error_);
-  if (status == ONNX2SO_OK) state_.describe(containers_.inputArray());
+  if (status == ONNX2SO_OK) state_.describe(containers_.inputArray(), containers_.outputs());
   return status;
 }
 
 onnx2so_status Context::provideState() {
   const onnx2so_status status = adoptShapes(containers_.inputs(), containers_.outputs());
   if (status != ONNX2SO_OK) return status;
-  return state_.provide(containers_.inputArray(), containers_.outputs(), shapes_.dims(), error_);
+  return state_.provide(containers_.inputArray(), containers_.outputs(), shapes_.dims(),
+                        longest().dims(), error_);
 }
 
 onnx2so_status Context::prepareTensors(Inputs inputs, Outputs outputs, size_t* workspace) {
   if (const onnx2so_status status = adoptShapes(inputs, outputs)) return status;
   for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    outputs[i].bytes = outputBytes(i);
+    outputs[i].bytes = outputBytes(i, shapes_);
     if (plan_.outputs[i].dependsOnData()) outputs[i].memory = ONNX2SO_MEMORY_CONTEXT;
   }
-  if (workspace != nullptr) *workspace = workspaceBytes(outputs);
+  if (workspace != nullptr) *workspace = workspaceBytes(outputs, shapes_);
   return ONNX2SO_OK;
 }
 
@@ -189,11 +197,8 @@ onnx2so_status Context::runTensors(Inputs inputs, Outputs outputs) {
   if (const onnx2so_status status = adoptShapes(inputs, outputs)) return status;
   onnx2so_status status = checkBuffers(plan_, shapes_.dims(), {inputs, outputs}, Moment::BeforeRun,
                                        {{workspace_, workspaceCapacity_}, heap_}, error_);
+  if (status == ONNX2SO_OK) status = reserveWorkspace(outputs);
   if (status != ONNX2SO_OK) return status;
-  if (const int64_t bytes = workspaceBytes(outputs); !reserve(bytes)) {
-    return error_.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: the workspace needs ", bytes,
-                       " bytes");
-  }
   if (!workspaceBound_) bindWorkspace();
   bindArguments(inputs, outputs);
 
@@ -233,6 +238,7 @@ onnx2so_status Context::adoptShapes(Inputs inputs, Outputs outputs) {
   if (!shapes_.matches(inputs)) {
     workspaceBound_ = false;
     if (const onnx2so_status status = shapes_.update(inputs, error_)) return status;
+    foreseen_.foresee(shapes_);
   }
   const int64_t* shape = shapes_.outputShapes();
   for (int64_t i = 0; i < plan_.outputs.size; ++i) {
@@ -246,31 +252,39 @@ onnx2so_status Context::adoptShapes(Inputs inputs, Outputs outputs) {
 }
 
 /// The bytes that an output is known to need before the run.
-int64_t Context::outputBytes(int64_t index) const {
+int64_t Context::outputBytes(int64_t index, const Shapes& shapes) const {
   const Port& port = plan_.outputs[index];
-  return port.dependsOnData() ? 0 : shapes_.dims()[port.bytes];
+  return port.dependsOnData() ? 0 : min(shapes.dims()[port.bytes], kMaxBytes + 1);
 }
 
-int64_t Context::outputsOffset() const {
-  return shapes_.arenaBytes() + shapes_.scratchBytes() * threads();
+int64_t Context::outputsOffset(const Shapes& shapes) const {
+  return shapes.arenaBytes() + shapes.scratchBytes() * threads();
 }
 
-int64_t Context::workspaceBytes(Outputs outputs) const {
-  int64_t bytes = outputsOffset();
+int64_t Context::workspaceBytes(Outputs outputs, const Shapes& shapes) const {
+  int64_t bytes = outputsOffset(shapes);
   for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    if (outputs[i].memory == ONNX2SO_MEMORY_CONTEXT) bytes += alignUp(outputBytes(i), kAlignment);
+    if (outputs[i].memory == ONNX2SO_MEMORY_CONTEXT)
+      bytes += alignUp(outputBytes(i, shapes), kAlignment);
   }
   return bytes;
 }
 
-/// Grows by at least a quarter, so that a sequence that gets longer on each run seldom allocates.
-bool Context::reserve(int64_t bytes) {
-  if (bytes <= workspaceCapacity_) return true;
+/// So that a sequence that gets longer on each run seldom allocates, the workspace grows by at
+/// least a quarter, and at once to what it will need when the state is at its bound.
+onnx2so_status Context::reserveWorkspace(Outputs outputs) {
+  const int64_t now = workspaceBytes(outputs, shapes_);
+  if (now <= workspaceCapacity_) return ONNX2SO_OK;
+  const int64_t bytes = max(now, workspaceBytes(outputs, longest()));
   const int64_t capacity = max(bytes, alignUp(workspaceCapacity_ / 4 * 5, kAlignment));
   releaseWorkspace();
   workspace_ = static_cast<char*>(options_.allocate(options_.allocator_data, capacity, kAlignment));
-  if (workspace_ != nullptr) workspaceCapacity_ = capacity;
-  return workspace_ != nullptr;
+  if (workspace_ == nullptr) {
+    return error_.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: the workspace needs ", bytes,
+                       " bytes");
+  }
+  workspaceCapacity_ = capacity;
+  return ONNX2SO_OK;
 }
 
 void Context::releaseWorkspace() {
@@ -293,14 +307,14 @@ void Context::bindArguments(Inputs inputs, Outputs outputs) {
   for (int64_t i = 0; i < plan_.inputs.size; ++i) {
     executor_.bind(plan_.inputs[i].slot, inputs[i].data);
   }
-  char* unused = workspace_ + outputsOffset();
+  char* unused = workspace_ + outputsOffset(shapes_);
   for (int64_t i = 0; i < plan_.outputs.size; ++i) {
     if (plan_.outputs[i].dependsOnData()) continue;
     onnx2so_tensor& output = outputs[i];
     if (output.memory == ONNX2SO_MEMORY_CONTEXT) {
       output.data = unused;
-      output.bytes = outputBytes(i);
-      unused += alignUp(outputBytes(i), kAlignment);
+      output.bytes = outputBytes(i, shapes_);
+      unused += alignUp(outputBytes(i, shapes_), kAlignment);
     }
     executor_.bind(plan_.outputs[i].slot, output.data);
   }

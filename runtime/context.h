@@ -29,6 +29,7 @@ class Context : Pinned {
   void resetState() { state_.reset(); }
   onnx2so_status readState(size_t index, onnx2so_tensor* tensor);
   onnx2so_status setState(size_t index, const onnx2so_tensor* tensor);
+  onnx2so_status truncateState(int64_t length);
 
   const char* error() const { return error_.chars(); }
   int32_t threads() const { return pool_.threads(); }
@@ -46,10 +47,11 @@ class Context : Pinned {
   onnx2so_status runTensors(Inputs inputs, Outputs outputs);
   onnx2so_status adoptShapes(Inputs inputs, Outputs outputs);
   onnx2so_status deliverLateOutputs(Inputs inputs, Outputs outputs);
-  int64_t outputBytes(int64_t index) const;
-  int64_t outputsOffset() const;
-  int64_t workspaceBytes(Outputs outputs) const;
-  bool reserve(int64_t bytes);
+  const Shapes& longest() const { return foreseen_.known() ? foreseen_ : shapes_; }
+  int64_t outputBytes(int64_t index, const Shapes& shapes) const;
+  int64_t outputsOffset(const Shapes& shapes) const;
+  int64_t workspaceBytes(Outputs outputs, const Shapes& shapes) const;
+  onnx2so_status reserveWorkspace(Outputs outputs);
   void releaseWorkspace();
   void bindWorkspace();
   void bindArguments(Inputs inputs, Outputs outputs);
@@ -57,6 +59,8 @@ class Context : Pinned {
   const Plan& plan_;
   const onnx2so_options options_;
   Shapes shapes_;
+  /// The same with the state that grows at its bound, if it has one.
+  Shapes foreseen_;
   Heap heap_;
   Containers containers_;
   State state_;

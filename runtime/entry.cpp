@@ -106,6 +106,10 @@ onnx2so_status setState(onnx2so_context* context, size_t index, const onnx2so_te
   return context != nullptr ? unwrap(context)->setState(index, tensor) : ONNX2SO_ERROR_ARGUMENT;
 }
 
+onnx2so_status truncateState(onnx2so_context* context, int64_t length) {
+  return context != nullptr ? unwrap(context)->truncateState(length) : ONNX2SO_ERROR_ARGUMENT;
+}
+
 }  // namespace api
 
 constexpr onnx2so_api kApi = {
@@ -132,6 +136,7 @@ constexpr onnx2so_api kApi = {
     .reset_state = api::resetState,
     .read_state = api::readState,
     .set_state = api::setState,
+    .truncate_state = api::truncateState,
 };
 
 }  // namespace

@@ -21,6 +21,9 @@ using StepId = int32_t;
 
 constexpr DimId kNoDim = -1;
 constexpr SlotId kNoSlot = -1;
+constexpr int32_t kNoAxis = -1;
+/// The `most` of a symbol that nothing bounds.
+constexpr int64_t kUnbounded = INT32_MAX;
 
 /// Division and remainder round down, and give 0 for a divisor of 0. Broadcast gives `b` if `a` is
 /// 1, and otherwise `a`.
@@ -40,6 +43,8 @@ struct Symbol {
   int32_t axis;
   int64_t least;
   int64_t most;
+  /// Whether the shape of some state that grows depends on it.
+  bool sizesState;
 };
 
 /// An input or output. An output whose size depends on data is on the heap. Its `shape` has kNoDim
@@ -59,6 +64,10 @@ struct ModelPort {
   onnx2so_tensor_info info;
   int64_t first;
   int64_t elementBytes;
+  /// For state that grows in place, the axis, which is stored outermost. Otherwise kNoAxis.
+  int32_t growthAxis;
+
+  bool grows() const { return growthAxis != kNoAxis; }
 };
 
 /// A part of the arena. It starts where the highest of the buffers below it ends.
@@ -241,6 +250,8 @@ struct Plan {
 
   bool hasModelPorts() const { return modelInputs.size + modelOutputs.size + state.size != 0; }
   bool isState(int64_t input) const { return input >= inputs.size - state.size; }
+  /// The output that feeds the state `index`.
+  int64_t outputOfState(int64_t index) const { return outputs.size - state.size + index; }
   bool isOnHeap(SlotId slot) const { return slot < heapSlots; }
 };
 

@@ -76,8 +76,37 @@ onnx2so_status Shapes::update(Inputs inputs, Text& error) {
   return status;
 }
 
+/// Whether `symbol` is the length of some state that grows, or seems to follow it: it equals the
+/// length after this run without deciding it, as the length of an attention mask does.
+bool Shapes::isLengthOfState(const Symbol& symbol) const {
+  for (int64_t i = 0; i < plan_.state.size; ++i) {
+    const ModelPort& state = plan_.state[i];
+    if (!state.grows()) continue;
+    const DimId before = plan_.inputs[state.first].shape[state.growthAxis];
+    const DimId after = plan_.outputs[plan_.outputOfState(i)].shape[state.growthAxis];
+    if (symbol.dim == before || (!symbol.sizesState && dims_[symbol.dim] == dims_[after]))
+      return true;
+  }
+  return false;
+}
+
+void Shapes::foresee(const Shapes& present) {
+  known_ = false;
+  int64_t tightest = kUnbounded;
+  for (const Symbol& symbol : plan_.symbols) {
+    if (present.isLengthOfState(symbol)) tightest = min(tightest, symbol.most);
+  }
+  if (tightest == kUnbounded) return;
+  for (const Symbol& symbol : plan_.symbols) {
+    const int64_t size = present.dims_[symbol.dim];
+    const int64_t bound = symbol.most < kUnbounded ? symbol.most : max(size, tightest);
+    dims_[symbol.dim] = present.isLengthOfState(symbol) ? bound : size;
+  }
+  known_ = evaluate(plan_.shapeProgram, dims_) && measureWorkspace();
+}
+
 onnx2so_status Shapes::bindSymbols(Inputs inputs, Text& error) {
-  for (const auto& [dim, input, axis, least, most] : plan_.symbols) {
+  for (const auto& [dim, input, axis, least, most, sizesState] : plan_.symbols) {
     const int64_t size = dims_[dim] = inputs[input].shape[axis];
     if (least <= size && size <= most) continue;
     const onnx2so_tensor_info& info = plan_.inputs[input].info;

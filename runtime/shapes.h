@@ -21,6 +21,9 @@ class Shapes {
   /// Whether all is already worked out for these inputs, whose ranks must be right.
   bool matches(Inputs inputs) const;
   onnx2so_status update(Inputs inputs, Text& error);
+  /// Becomes `present` as it would be with the state that grows at its bound, so that a context can
+  /// make room for that at once. Only the sizes of storage hold. Without a bound it is not `known`.
+  void foresee(const Shapes& present);
 
   /// Whether the last update succeeded. What follows is meaningful only then.
   bool known() const { return known_; }
@@ -43,6 +46,7 @@ class Shapes {
   onnx2so_status explainMismatch(int64_t input, int32_t axis, int64_t size, Text& error) const;
   onnx2so_status derive(Text& error);
   bool measureWorkspace();
+  bool isLengthOfState(const Symbol& symbol) const;
 
   const Plan& plan_;
   int64_t* dims_;

@@ -39,6 +39,30 @@ onnx2so_status checkStateShape(const onnx2so_tensor_info& info, const int64_t* s
   return ONNX2SO_OK;
 }
 
+/// State that grows is `rows` by `length` items in the caller's order, and is stored transposed.
+struct Grid {
+  int64_t rows;
+  int64_t length;
+};
+
+/// The tensor may not be empty.
+Grid gridOf(const ModelPort& port, const int64_t* shape) {
+  int64_t rows = 1;
+  for (int32_t axis = 0; axis < port.growthAxis; ++axis) rows *= shape[axis];
+  return {rows, shape[port.growthAxis]};
+}
+
+/// `from` has `rows` by `columns` items, which take `bytes` in all.
+void transpose(void* to, const void* from, int64_t rows, int64_t columns, int64_t bytes) {
+  const int64_t item = bytes / (rows * columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      __builtin_memmove(static_cast<char*>(to) + (column * rows + row) * item,
+                        static_cast<const char*>(from) + (row * columns + column) * item, item);
+    }
+  }
+}
+
 }  // namespace
 
 State::State(const Plan& plan, const onnx2so_options& options, Carver& carver)
@@ -70,27 +94,40 @@ onnx2so_status State::checkCall(size_t index, const onnx2so_tensor* tensor, Text
                     " and memory ", tensor->memory);
 }
 
+const int64_t* State::presentShape(int64_t index) const {
+  return held_[index].exists ? shapeOf(index) : plan_.state[index].info.min_shape;
+}
+
 onnx2so_status State::read(size_t index, onnx2so_tensor* tensor, Text& error) {
   if (const onnx2so_status status = checkCall(index, tensor, error)) return status;
   const auto i = static_cast<int64_t>(index);
   const ModelPort& port = plan_.state[i];
-  int64_t bytes = held_[i].bytes;
-  if (!held_[i].exists) {
-    bytes = bytesOf(port, port.info.min_shape);
-    if (const onnx2so_status status = fillWithZeros(i, bytes, error)) return status;
-  }
   tensor->type = port.info.type;
   tensor->rank = port.info.rank;
-  tensor->shape = held_[i].exists ? shapeOf(i) : port.info.min_shape;
-  char* data = blocks_.blockOf(current(i)).start;
+  tensor->shape = presentShape(i);
+  const int64_t bytes = bytesOf(port, tensor->shape);
   if (tensor->memory == ONNX2SO_MEMORY_CONTEXT) {
-    tensor->data = data;
+    const int64_t block = port.grows() ? next(i) : current(i);
+    if (const onnx2so_status status = reserve(block, bytes, error)) return status;
+    tensor->data = dataOf(block);
     tensor->bytes = bytes;
-    return ONNX2SO_OK;
+  } else if (const onnx2so_status status = checkStateBuffer(port, *tensor, bytes, error)) {
+    return status;
   }
-  const onnx2so_status status = checkStateBuffer(port, *tensor, bytes, error);
-  if (status == ONNX2SO_OK && bytes > 0) __builtin_memmove(tensor->data, data, bytes);
-  return status;
+  if (bytes > 0) copyOut(i, tensor->data, bytes);
+  return ONNX2SO_OK;
+}
+
+void State::copyOut(int64_t index, void* to, int64_t bytes) const {
+  const char* from = dataOf(current(index));
+  if (!held_[index].exists) {
+    __builtin_memset(to, 0, bytes);
+  } else if (plan_.state[index].grows()) {
+    const auto [rows, length] = gridOf(plan_.state[index], shapeOf(index));
+    transpose(to, from, length, rows, bytes);
+  } else if (to != from) {
+    __builtin_memmove(to, from, bytes);
+  }
 }
 
 onnx2so_status State::set(size_t index, const onnx2so_tensor* tensor, Text& error) {
@@ -101,8 +138,44 @@ onnx2so_status State::set(size_t index, const onnx2so_tensor* tensor, Text& erro
   if (const onnx2so_status status = checkStateShape(port.info, tensor->shape, error)) return status;
   const int64_t bytes = bytesOf(port, tensor->shape);
   if (const onnx2so_status status = checkStateBuffer(port, *tensor, bytes, error)) return status;
-  if (const onnx2so_status status = copyToNext(i, tensor->data, bytes, error)) return status;
-  adoptNext(i, tensor->shape, bytes);
+  if (!port.grows()) {
+    if (const onnx2so_status status = copyToNext(i, tensor->data, bytes, error)) return status;
+    adoptNext(i, tensor->shape, bytes);
+    return ONNX2SO_OK;
+  }
+  if (const onnx2so_status status = reserve(current(i), bytes, error)) return status;
+  if (bytes > 0) {
+    const auto [rows, length] = gridOf(port, tensor->shape);
+    transpose(dataOf(current(i)), tensor->data, rows, length, bytes);
+  }
+  adopt(i, tensor->shape, bytes);
+  return ONNX2SO_OK;
+}
+
+onnx2so_status State::truncate(int64_t length, Text& error) {
+  bool anyGrows = false;
+  for (int64_t i = 0; i < count(); ++i) {
+    const ModelPort& port = plan_.state[i];
+    if (!port.grows()) continue;
+    anyGrows = true;
+    const int64_t least = port.info.min_shape[port.growthAxis];
+    const int64_t present = presentShape(i)[port.growthAxis];
+    if (least <= length && length <= present) continue;
+    return error.fail(ONNX2SO_ERROR_SHAPE, "state '", port.info.name, "' cannot be cut back to ",
+                      length, ": its length is ", length < least ? "at least " : "only ",
+                      length < least ? least : present);
+  }
+  if (!anyGrows) {
+    return error.fail(
+        ONNX2SO_ERROR_UNSUPPORTED,
+        "no state can be cut back, since none is a Concat of its last value and more");
+  }
+  for (int64_t i = 0; i < count(); ++i) {
+    const ModelPort& port = plan_.state[i];
+    if (!port.grows() || !held_[i].exists) continue;
+    shapeOf(i)[port.growthAxis] = length;
+    held_[i].bytes = bytesOf(port, shapeOf(i));
+  }
   return ONNX2SO_OK;
 }
 
@@ -123,7 +196,11 @@ int64_t State::freshSize(int64_t index, int32_t axis, const onnx2so_tensor* inpu
   return port.info.min_shape[axis];
 }
 
-void State::describe(onnx2so_tensor* inputs) {
+void State::describe(onnx2so_tensor* inputs, Outputs outputs) {
+  for (int64_t i = 0; i < count(); ++i) {
+    const int64_t output = plan_.outputOfState(i);
+    if (!plan_.outputs[output].dependsOnData()) outputs[output].memory = ONNX2SO_MEMORY_CALLER;
+  }
   for (int64_t i = 0; const ModelPort& port : plan_.state) {
     inputs[port.first] = {.struct_size = sizeof(onnx2so_tensor),
                           .type = port.info.type,
@@ -138,23 +215,23 @@ void State::describe(onnx2so_tensor* inputs) {
 }
 
 onnx2so_status State::provide(onnx2so_tensor* inputs, Outputs outputs, const int64_t* dims,
-                              Text& error) {
+                              const int64_t* longest, Text& error) {
   for (int64_t i = 0; i < count(); ++i) {
-    const int64_t first = plan_.state[i].first;
-    const int64_t bytes = dims[plan_.inputs[first].bytes];
-    if (!held_[i].exists) {
-      if (const onnx2so_status status = fillWithZeros(i, bytes, error)) return status;
+    const ModelPort& state = plan_.state[i];
+    const Port &input = plan_.inputs[state.first], &output = plan_.outputs[plan_.outputOfState(i)];
+    if (!output.dependsOnData()) {
+      const int64_t block = state.grows() ? current(i) : next(i);
+      const int64_t room = max(dims[output.bytes], state.grows() ? longest[input.bytes] : 0);
+      if (const onnx2so_status status = reserve(block, room, error)) return status;
+      outputs[plan_.outputOfState(i)].data = dataOf(block);
+      outputs[plan_.outputOfState(i)].bytes = dims[output.bytes];
     }
-    inputs[first].data = blocks_.blockOf(current(i)).start;
-    inputs[first].bytes = bytes;
-
-    const Port& port = plan_.outputs[outputOf(i)];
-    if (port.dependsOnData()) continue;
-    if (const onnx2so_status status = reserve(next(i), dims[port.bytes], error)) return status;
-    onnx2so_tensor& output = outputs[outputOf(i)];
-    output.memory = ONNX2SO_MEMORY_CALLER;
-    output.data = blocks_.blockOf(next(i)).start;
-    output.bytes = dims[port.bytes];
+    if (!held_[i].exists) {
+      if (const onnx2so_status status = fillWithZeros(current(i), dims[input.bytes], error))
+        return status;
+    }
+    inputs[state.first].data = dataOf(current(i));
+    inputs[state.first].bytes = dims[input.bytes];
   }
   return ONNX2SO_OK;
 }
@@ -162,40 +239,47 @@ onnx2so_status State::provide(onnx2so_tensor* inputs, Outputs outputs, const int
 onnx2so_status State::advance(Outputs outputs, Text& error) {
   // One whose size depends on data is on the context's heap, which the next run writes over.
   for (int64_t i = 0; i < count(); ++i) {
-    const onnx2so_tensor& output = outputs[outputOf(i)];
+    const onnx2so_tensor& output = outputs[plan_.outputOfState(i)];
     if (output.memory != ONNX2SO_MEMORY_CONTEXT) continue;
     const auto bytes = static_cast<int64_t>(output.bytes);
     if (const onnx2so_status status = copyToNext(i, output.data, bytes, error)) return status;
   }
   for (int64_t i = 0; i < count(); ++i) {
-    const onnx2so_tensor& output = outputs[outputOf(i)];
-    adoptNext(i, output.shape, static_cast<int64_t>(output.bytes));
+    const onnx2so_tensor& output = outputs[plan_.outputOfState(i)];
+    const auto bytes = static_cast<int64_t>(output.bytes);
+    plan_.state[i].grows() ? adopt(i, output.shape, bytes) : adoptNext(i, output.shape, bytes);
   }
   return ONNX2SO_OK;
 }
 
+/// A current block keeps what it holds, also if this fails.
 onnx2so_status State::reserve(int64_t block, int64_t bytes, Text& error) {
-  if (bytes <= kMaxBytes && blocks_.reserve(block, bytes, 0)) return ONNX2SO_OK;
+  const int64_t kept = block < count() ? held_[block].bytes : 0;
+  if (bytes <= kMaxBytes && blocks_.reserve(block, bytes, kept)) return ONNX2SO_OK;
   return error.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: state '",
                     plan_.state[block % count()].info.name, "' needs ", bytes, " bytes");
 }
 
-onnx2so_status State::fillWithZeros(int64_t index, int64_t bytes, Text& error) {
-  if (const onnx2so_status status = reserve(current(index), bytes, error)) return status;
-  if (bytes > 0) __builtin_memset(blocks_.blockOf(current(index)).start, 0, bytes);
+onnx2so_status State::fillWithZeros(int64_t block, int64_t bytes, Text& error) {
+  if (const onnx2so_status status = reserve(block, bytes, error)) return status;
+  if (bytes > 0) __builtin_memset(dataOf(block), 0, bytes);
   return ONNX2SO_OK;
 }
 
 onnx2so_status State::copyToNext(int64_t index, const void* data, int64_t bytes, Text& error) {
   if (const onnx2so_status status = reserve(next(index), bytes, error)) return status;
-  if (bytes > 0) __builtin_memmove(blocks_.blockOf(next(index)).start, data, bytes);
+  if (bytes > 0) __builtin_memmove(dataOf(next(index)), data, bytes);
   return ONNX2SO_OK;
 }
 
-void State::adoptNext(int64_t index, const int64_t* shape, int64_t bytes) {
+void State::adopt(int64_t index, const int64_t* shape, int64_t bytes) {
   for (int32_t axis = 0; axis < plan_.state[index].info.rank; ++axis)
     shapeOf(index)[axis] = shape[axis];
   held_[index] = {true, bytes};
+}
+
+void State::adoptNext(int64_t index, const int64_t* shape, int64_t bytes) {
+  adopt(index, shape, bytes);
   blocks_.swap(current(index), next(index));
   // So that a run that does not grow it need not allocate. If this fails, that run tries again.
   blocks_.reserve(next(index), bytes, 0);

@@ -53,6 +53,9 @@ struct Arguments {
 
   int64_t count() const { return plan.inputs.size + plan.outputs.size; }
   bool isInput(int64_t i) const { return i < plan.inputs.size; }
+  bool isState(int64_t i) const {
+    return isInput(i) ? plan.isState(i) : i >= count() - plan.state.size;
+  }
   const char* role(int64_t i) const { return isInput(i) ? "input '" : "output '"; }
   const Port& port(int64_t i) const {
     return isInput(i) ? plan.inputs[i] : plan.outputs[i - plan.inputs.size];
@@ -122,6 +125,8 @@ onnx2so_status checkBuffers(const Plan& plan, const int64_t* dims, CallTensors c
     }
     if (arguments.isInput(i)) continue;
     for (int64_t other = 0; other < i; ++other) {
+      // State that grows is its own output.
+      if (arguments.isState(i) && arguments.isState(other)) continue;
       if (!extent.overlaps(arguments.extent(other))) continue;
       return fail("overlaps ", arguments.role(other), arguments.port(other).info.name, '\'');
     }

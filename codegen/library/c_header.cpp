@@ -74,6 +74,10 @@ static inline onnx2so_status {name}_set_state(
     onnx2so_context* context, size_t index, const onnx2so_tensor* tensor) {{
   return {name}_entry()->set_state(context, index, tensor);
 }}
+
+static inline onnx2so_status {name}_truncate_state(onnx2so_context* context, int64_t length) {{
+  return {name}_entry()->truncate_state(context, length);
+}}
 )";
 
 /// Names are free text, and must not end the comment or the line.
@@ -98,7 +102,10 @@ std::string describe(const Signature::Port& port) {
 std::string stateFunctions(const std::string& name, const Signature& signature) {
   std::string list;
   for (int index = 0; const Signature::Port& port : signature.inputs) {
-    if (port.isState) list += comment(fmt::format("{}, {}", index++, describe(port))) + "\n";
+    if (!port.isState) continue;
+    const std::string growth =
+        port.growsAlong ? fmt::format(", which grows along axis {}", *port.growsAlong) : "";
+    list += comment(fmt::format("{}, {}{}", index++, describe(port), growth)) + "\n";
   }
   if (list.empty()) return "";
   return fmt::format(kStateTemplate, fmt::arg("name", name), fmt::arg("list", list));

@@ -37,6 +37,8 @@ using ir::Place;
 using runtime::SlotId;
 using runtime::StepKind;
 
+static_assert(runtime::kUnbounded == ir::kMaxDimension);
+
 /// What a profile shows of a step.
 struct Notes {
   std::string name;
@@ -119,11 +121,12 @@ class PlanWriter {
   }
 
   void writeInputs(const Signature& signature) {
-    for (const auto& [index, input, axis] : signature.symbols) {
+    for (const auto& [index, input, axis, sizesState] : signature.symbols) {
       runtime::Symbol& symbol = image_.append(plan_.symbols);
       symbol.dim = dims_.declare(index, DimTable::Changes::WithShapes);
       symbol.input = input;
       symbol.axis = axis;
+      symbol.sizesState = sizesState;
       symbol.least = std::max<int64_t>(index.bounds().low, 0);
       symbol.most = index.bounds().high;
     }
@@ -140,7 +143,8 @@ class PlanWriter {
   }
 
   void writePort(runtime::Port& port, const Signature::Port& source, Place place) {
-    ONNX2SO_CHECK(source.type.layout.isRowMajor());
+    ONNX2SO_CHECK(source.growsAlong ? place.kind == Place::Kind::Input
+                                    : source.type.layout.isRowMajor());
     port.slot = slotOf(place);
     port.bytes = dims_[source.type.storedBytes()];
     for (const ir::Index size : source.type.shape) {
@@ -172,6 +176,7 @@ class PlanWriter {
     runtime::ModelPort& port = image_.append(table);
     port.first = static_cast<int64_t>(first);
     port.elementBytes = byteSize(source.type.element);
+    port.growthAxis = source.growsAlong.value_or(runtime::kNoAxis);
     writeInfo(
         port.info, publicKind(source), source.name,
         {source.type.element, source.container ? source.container->itemShape : source.type.shape});
@@ -263,7 +268,7 @@ class PlanWriter {
             {kernel.name, originsOf(op), kernel.flops, kernel.bytes});
   }
 
-  /// A concat that is no kernel. If a loop grows by it, its first operand is in place already.
+  /// A concat that is no kernel. If a loop or state grows by it, its first operand is in place.
   void writeAppend(const ir::Operation& op) {
     const Place whole = placeOf(&op);
     ir::Index offset = 0;
@@ -359,8 +364,8 @@ class PlanWriter {
   }
 
   void moveTo(Place destination, ir::Value tensor) {
-    ONNX2SO_CHECK(tensor->tensorType().layout.isRowMajor());
     if (placeOf(tensor) == destination) return;
+    ONNX2SO_CHECK(tensor->tensorType().layout.isRowMajor());
     reserve(destination, tensor->tensorType(), *tensor);
     image_.append(plan_.copies) = {slotOf(placeOf(tensor)), slotOf(destination), bytesOf(tensor)};
     addStep(StepKind::Copy, plan_.copies.size - 1,

@@ -1,5 +1,6 @@
 #include "codegen/library/signature.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "ir/error.h"
@@ -32,8 +33,16 @@ Signature signatureOf(const ir::Module& module) {
     signature.inputs[first].container = container;
   for (const auto [first, container] : outputPortsOf(module))
     signature.outputs[first].container = container;
-  for (size_t k = 0; k < stateOf(module).size(); ++k)
-    signature.inputs.rbegin()[k].isState = signature.outputs.rbegin()[k].isState = true;
+  for (int which = 0; const ir::State& state : stateOf(module)) {
+    const auto [parameter, result] = placeOfState(module, which++);
+    Signature::Port &input = signature.inputs[parameter], &output = signature.outputs[result];
+    input.isState = output.isState = true;
+    input.growsAlong = output.growsAlong = state.growsAlong;
+    if (!state.growsAlong) continue;
+    forEachSymbol(output.type, [&](ir::Index symbol) {
+      std::ranges::find(signature.symbols, symbol, &Signature::Symbol::index)->sizesState = true;
+    });
+  }
   return signature;
 }
 

@@ -1,6 +1,7 @@
 // A module as the C API shows it.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -21,12 +22,16 @@ struct Signature {
     const ir::Container* container = nullptr;
     /// Whether the context keeps it, so that it is no input or output of the model.
     bool isState = false;
+    /// For state that grows in place, the axis. It is the only port that may not be row-major.
+    std::optional<int> growsAlong{};
   };
   /// A dimension that the caller chooses, and where it first occurs.
   struct Symbol {
     ir::Index index;
     int input;
     int axis;
+    /// Whether the shape of some state that grows depends on it.
+    bool sizesState = false;
   };
 
   // The tensors that the plan takes and gives.

@@ -7,15 +7,17 @@
 #include "codegen/jit/jit_evaluator.h"
 #include "driver/error.h"
 #include "driver/tensors/tensor_files.h"
+#include "ir/last_position.h"
 
 namespace onnx2so::driver::cli {
 namespace {
 
 /// The NAME=VALUE pairs of an option, with each value passed through `parse`.
 template <class Parse>
-auto assignments(const Arguments& arguments, const std::string& option, const Parse& parse) {
+auto assignments(const std::vector<std::string>& texts, const std::string& option,
+                 const Parse& parse) {
   std::map<std::string, std::invoke_result_t<Parse, std::string>> parsed;
-  for (const std::string& text : arguments.values(option)) {
+  for (const std::string& text : texts) {
     const size_t sign = text.find('=');
     if (sign == std::string::npos || sign == 0)
       throw UsageError(fmt::format("--{} needs NAME=VALUE, not '{}'", option, text));
@@ -24,6 +26,21 @@ auto assignments(const Arguments& arguments, const std::string& option, const Pa
       throw UsageError(fmt::format("--{} is given more than once for '{}'", option, name));
   }
   return parsed;
+}
+
+template <class Parse>
+auto assignments(const Arguments& arguments, const std::string& option, const Parse& parse) {
+  return assignments(arguments.values(option), option, parse);
+}
+
+std::map<std::string, int> lastPositions(const Arguments& arguments) {
+  std::vector<std::string> texts = arguments.values("last-position");
+  for (std::string& text : texts) {
+    if (text.find('=') == std::string::npos) text += fmt::format("={}", ir::kUsualPositionAxis);
+  }
+  return assignments(texts, "last-position", [](const std::string& axis) {
+    return static_cast<int>(parseInteger(axis, "last-position", -64, 63));
+  });
 }
 
 int64_t parseSize(const std::string& text) {
@@ -78,13 +95,17 @@ void printNoteOnce(const std::string& note) {
 }  // namespace
 
 frontend::ImportOptions importOptions(const Arguments& arguments) {
+  std::vector<std::string> pairs = arguments.values("state");
+  const bool findsState = std::erase(pairs, "auto") > 0;
   return {.dims = assignments(arguments, "dim", parseBounds),
           .shapes = assignments(arguments, "shape", parseShape),
           .ranks = assignments(arguments, "rank", parseRank),
           .bindings = assignments(arguments, "bind", parseBinding),
           .outputs = arguments.list("outputs"),
           .independentDims = arguments.has("independent-dims"),
-          .state = assignments(arguments, "state", [](std::string input) { return input; }),
+          .state = assignments(pairs, "state", [](std::string input) { return input; }),
+          .findsState = findsState,
+          .lastPositions = lastPositions(arguments),
           .onNote = printNoteOnce};
 }
 

@@ -23,7 +23,10 @@ inline constexpr Option kGraphOptions[] = {
     {"bind", "INPUT=VALUES|FILE", "turn an input into a constant: 1,2,3 or a .npy or .pb file"},
     {"rank", "INPUT=N", "give the rank of an input, or of its items, if the model does not"},
     {"outputs", "A,B", "keep only these tensors, inner ones too"},
-    {"state", "OUTPUT=INPUT", "keep an output in the context, as that input of the next run"},
+    {"state", "OUTPUT=INPUT|auto",
+     "keep an output as that input of the next run; auto finds a KV cache by its names"},
+    {"last-position", "OUTPUT[=AXIS]",
+     "compute only the last index of that axis (default: -2), as generating text needs"},
     {"independent-dims", nullptr, "let input dimensions differ although they share a name"},
 };
 

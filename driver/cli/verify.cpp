@@ -43,8 +43,8 @@ std::vector<fs::path> dataSetsToUse(const Arguments& arguments) {
     if (dataSets.empty()) throw FileError(*folder, "found neither input_0.pb nor test_data_set_*");
     return dataSets;
   }
-  // Those beside the model have files for what has become state.
-  if (arguments.has("input") || arguments.has("state")) return {};
+  // Those beside the model have files for what has become state, and outputs for all positions.
+  if (arguments.has("input") || arguments.has("state") || arguments.has("last-position")) return {};
   return findDataSets(fs::path(arguments.operands().front()).parent_path());
 }
 

@@ -120,6 +120,10 @@ void Context::setState(size_t index, const onnx2so_tensor& tensor) {
   require(library_.api().set_state(context_, index, &tensor));
 }
 
+void Context::truncateState(int64_t length) {
+  require(library_.api().truncate_state(context_, length));
+}
+
 void Context::require(onnx2so_status status) const {
   if (status != ONNX2SO_OK) throw RunError(library_.api().error(context_));
 }

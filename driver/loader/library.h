@@ -72,6 +72,7 @@ class Context {
   /// It lies in the context, until the state next changes.
   onnx2so_tensor readState(size_t index);
   void setState(size_t index, const onnx2so_tensor& tensor);
+  void truncateState(int64_t length);
 
  private:
   void require(onnx2so_status status) const;

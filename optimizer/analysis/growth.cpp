@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/interface.h"
+#include "ir/symbols.h"
+
 namespace onnx2so::analysis {
 namespace {
 
@@ -33,6 +36,15 @@ bool isMadeIn(Value value, const Region& region) {
   const auto idOf = [](const std::unique_ptr<Operation>& op) { return op->id; };
   const auto found = std::ranges::lower_bound(region.operations, value->id, {}, idOf);
   return found != region.operations.end() && found->get() == value;
+}
+
+bool dependsOnData(const Type& type, const Region& main) {
+  std::unordered_set<Index> given;
+  for (const auto& input : main.parameters)
+    forEachSymbol(input->type, [&](Index symbol) { given.insert(symbol); });
+  bool found = false;
+  forEachSymbol(type, [&](Index symbol) { found |= !given.contains(symbol); });
+  return found;
 }
 
 /// Follows a tensor back to the one that it has grown from. Each function gives null if it has not.
@@ -80,9 +92,27 @@ std::vector<Value> growthOf(const Operation& loop, int carried) {
   return grows ? tracer.passed : std::vector<Value>();
 }
 
-std::unordered_set<Value> appendsOf(const Function& function) {
+std::vector<Value> growthOfState(const Module& module, int which) {
+  const Region& body = module.main->body;
+  const auto [parameter, result] = placeOfState(module, which);
+  const Value input = body.parameters[parameter].get(), output = body.results[result];
+  const auto* last = output->as<Concat>();
+  if (last == nullptr || dependsOnData(output->type, body)) return {};
+  std::vector<Value> concats;
+  Value value = output;
+  for (; value->attributes == output->attributes; value = value->operands.front())
+    concats.push_back(value);
+  const bool grows = value == input && !input->tensorType().shape[last->axis].isConstant();
+  return grows ? concats : std::vector<Value>();
+}
+
+std::unordered_set<Value> appendsOf(const Module& module) {
   std::unordered_set<Value> appends;
-  forEachOperation(function.body, [&](const Operation& op) {
+  for (int which = 0; which < std::ssize(stateOf(module)); ++which) {
+    if (!stateOf(module)[which].growsAlong) continue;
+    for (const Value concat : growthOfState(module, which)) appends.insert(concat);
+  }
+  forEachOperation(module.main->body, [&](const Operation& op) {
     if (isLongConcat(op) && isAppend(op)) appends.insert(&op);
     for (int carried = 0; op.is<Loop>() && carried < std::ssize(op.operands); ++carried) {
       for (const Value tensor : growthOf(op, carried)) {

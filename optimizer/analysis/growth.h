@@ -6,13 +6,14 @@
 //     }
 //
 // But `%all` is the start of `%more`, so they can share one block of the heap, to which a turn only
-// adds `%row`. Whatever reads the shorter tensor afterwards still finds it there.
+// adds `%row`. Whatever reads the shorter tensor afterwards still finds it there. State that a run
+// makes longer, such as a KV cache, grows in the same way from one run to the next.
 #pragma once
 
 #include <unordered_set>
 #include <vector>
 
-#include "ir/operation.h"
+#include "ir/module.h"
 
 namespace onnx2so::analysis {
 
@@ -21,9 +22,14 @@ namespace onnx2so::analysis {
 /// none if a turn does anything else to it, or nothing.
 std::vector<ir::Value> growthOf(const ir::Operation& loop, int carried);
 
+/// The concats by which the input of state number `which` becomes its output, last first. Each adds
+/// to the end of the same axis. There are none if the output is anything else, or if its size
+/// depends on data.
+std::vector<ir::Value> growthOfState(const ir::Module& module, int which);
+
 /// The concats that the runtime does by copying one operand after another, and so are no part of
-/// any kernel: those by which loops grow, and those with so many operands that a kernel would take
-/// long to compile.
-std::unordered_set<ir::Value> appendsOf(const ir::Function& function);
+/// any kernel: those by which loops and state grow, and those with so many operands that a kernel
+/// would take long to compile.
+std::unordered_set<ir::Value> appendsOf(const ir::Module& module);
 
 }  // namespace onnx2so::analysis

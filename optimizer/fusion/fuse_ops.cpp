@@ -11,7 +11,7 @@ namespace onnx2so::transform {
 Pass fuseOps() {
   return {"FuseOps", [](const ir::Module& module, const PassContext& context) {
             const auto partition = context.level > 0 ? partitionForFusion : partitionSingly;
-            const std::unordered_set<ir::Value> appends = analysis::appendsOf(*module.main);
+            const std::unordered_set<ir::Value> appends = analysis::appendsOf(module);
             std::vector<Group> groups;
             forEachRegion(*module.main, [&](const ir::Region& region) {
               std::ranges::move(partition(region, appends), std::back_inserter(groups));

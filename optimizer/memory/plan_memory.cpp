@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/interface.h"
 #include "ir/memory_plan.h"
 #include "ir/symbols.h"
 #include "optimizer/analysis/first_order.h"
@@ -25,16 +26,16 @@ using ir::Place;
 
 class Planner {
  public:
-  Planner(const ir::Function& main, bool inPlace)
-      : main_(main),
+  Planner(const ir::Module& module, bool inPlace)
+      : module_(module),
         inPlace_(inPlace),
-        liveness_(analysis::analyzeLiveness(main)),
+        liveness_(analysis::analyzeLiveness(*module.main)),
         places_(liveness_.tensors.size()) {
-    plan_.destinations.resize(main.idLimit);
+    plan_.destinations.resize(module.main->idLimit);
   }
 
   ir::MemoryPlan plan() {
-    const ir::Region& body = main_.body;
+    const ir::Region& body = module_.main->body;
     for (int i = 0; const auto& parameter : body.parameters) {
       places_[tensorOf(parameter.get())] = {Place::Kind::Input, i++};
       forEachSymbol(parameter->type, [&](ir::Index symbol) { inputSymbols_.insert(symbol); });
@@ -44,6 +45,7 @@ class Planner {
       plan_.outputs.push_back(needsHeap(type) ? newPlace(type, {0, INT_MAX})
                                               : Place{Place::Kind::Output, i});
     }
+    placeGrowingState();
     placeRegion(body, plan_.outputs);
 
     for (const std::vector<int>& tensors : liveness_.tensorsOf) {
@@ -80,6 +82,15 @@ class Planner {
     sizes_.push_back(type.storedBytes());
     lifetimes_.push_back(lifetime);
     return {Place::Kind::Buffer, static_cast<int>(sizes_.size()) - 1};
+  }
+
+  void placeGrowingState() {
+    for (int which = 0; which < std::ssize(stateOf(module_)); ++which) {
+      if (!stateOf(module_)[which].growsAlong) continue;
+      const auto [parameter, result] = placeOfState(module_, which);
+      for (const ir::Value concat : analysis::growthOfState(module_, which))
+        places_[tensorOf(concat)] = plan_.outputs[result] = {Place::Kind::Input, parameter};
+    }
   }
 
   void placeRegion(const ir::Region& region, std::span<const Place> destinations) {
@@ -185,7 +196,7 @@ class Planner {
     renumberAll(plan_.outputs);
   }
 
-  const ir::Function& main_;
+  const ir::Module& module_;
   const bool inPlace_;
   const analysis::Liveness liveness_;
   /// By tensor.
@@ -207,7 +218,7 @@ Pass planMemory() {
             analysis::requireFirstOrder(module);
             ir::Module planned = module;
             planned.memory = std::make_shared<const ir::MemoryPlan>(
-                Planner(*module.main, /*inPlace=*/context.level >= 1).plan());
+                Planner(module, /*inPlace=*/context.level >= 1).plan());
             return planned;
           }};
 }

@@ -12,6 +12,8 @@ namespace onnx2so::transform {
 /// tensors that are never live together share bytes. From O1, a kernel's result also takes over the
 /// buffer of an overwritable operand that dies there.
 ///
+/// State that grows stays where its input is.
+///
 /// A tensor whose shape does not follow from those of the inputs cannot be in the arena. It gets a
 /// block of the heap, which it shares with others that are never live with it.
 Pass planMemory();

@@ -3,10 +3,10 @@
 #include <unordered_set>
 
 #include "ir/anchor.h"
-#include "ir/closures.h"
 #include "ir/definition.h"
 #include "ir/expr/substitution.h"
 #include "ir/rewriter.h"
+#include "optimizer/analysis/boundaries.h"
 #include "optimizer/passes.h"
 
 namespace onnx2so::transform {
@@ -72,21 +72,6 @@ Order inheritedOrder(const Rewriter& rewriter, const Operation& op, const Defini
   return best;
 }
 
-/// The values that cross the edge of a region or enter the store, directly or inside a tuple.
-std::unordered_set<Value> boundaryValues(const Function& function) {
-  std::unordered_set<Value> found;
-  const auto add = [&](const std::vector<Value>& values) {
-    found.insert(values.begin(), values.end());
-  };
-  add(function.body.results);
-  forEachOperation(function.body, [&](const Operation& op) {
-    for (const Region& region : op.regions) add(region.results);
-    if (!op.regions.empty() || op.is<Call>() || op.is<Tuple>() || touchesStore(op))
-      add(op.operands);
-  });
-  return found;
-}
-
 /// The axis, of both the result and the first operand, that a window does not slide along and that
 /// its kernel would like to be contiguous.
 std::optional<int> channelAxisOf(const Operation& op, const Definition& definition) {
@@ -140,7 +125,8 @@ Value chooseLayout(Rewriter& rewriter, const Operation& op, bool mustBeRowMajor)
 
 Pass alterOpLayout() {
   return {"AlterOpLayout", [](const Module& module, const PassContext&) {
-            const std::unordered_set<Value> fixed = boundaryValues(*module.main);
+            const std::unordered_set<Value> fixed =
+                analysis::boundaryValues(*module.main, module.main->body.results);
             const auto choose = [&](Rewriter& rewriter, const Operation& op) {
               return chooseLayout(rewriter, op, fixed.contains(&op));
             };

@@ -12,6 +12,7 @@
 #include "driver/error.h"
 #include "driver/passes.h"
 #include "driver/tensors/npy.h"
+#include "ir/last_position.h"
 #include "python/errors.h"
 
 namespace onnx2so::python {
@@ -148,12 +149,15 @@ int64_t constantBytes(const ir::Module& module) {
 }
 
 void defineOptions(const nb::module_& module) {
+  module.attr("USUAL_POSITION_AXIS") = ir::kUsualPositionAxis;
   nb::class_<ImportOptions>(module, "ImportOptions")
       .def(nb::init<>())
       .def_rw("shapes", &ImportOptions::shapes)
       .def_rw("ranks", &ImportOptions::ranks)
       .def_rw("outputs", &ImportOptions::outputs)
       .def_rw("state", &ImportOptions::state)
+      .def_rw("finds_state", &ImportOptions::findsState)
+      .def_rw("last_positions", &ImportOptions::lastPositions)
       .def_rw("independent_dims", &ImportOptions::independentDims)
       .def("bound_dim", [](ImportOptions& self, const std::string& name, int64_t low,
                            int64_t high) { self.dims[name] = {low, high}; })

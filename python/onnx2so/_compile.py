@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -48,7 +48,8 @@ def _import_options(
     ranks: Mapping[str, int] | None,
     bind: Mapping[str, Any] | None,
     outputs: Sequence[str] | None,
-    state: Mapping[str, str] | None,
+    state: Mapping[str, str] | Literal["auto"] | None,
+    last_position: str | Mapping[str, int] | None,
     independent_dims: bool,
 ) -> ImportOptions:
     from onnx2so import _compiler
@@ -59,7 +60,15 @@ def _import_options(
     options.shapes = {key: list(shape) for key, shape in (shapes or {}).items()}
     options.ranks = dict(ranks or {})
     options.outputs = list(outputs or ())
-    options.state = dict(state or {})
+    if state == "auto":
+        options.finds_state = True
+    elif isinstance(state, str):
+        raise ValueError(f"state must be 'auto' or map outputs to inputs, but is {state!r}")
+    else:
+        options.state = dict(state or {})
+    if isinstance(last_position, str):
+        last_position = {last_position: _compiler.USUAL_POSITION_AXIS}
+    options.last_positions = dict(last_position or {})
     options.independent_dims = independent_dims
     for dim, size in (dims or {}).items():
         _bound_dim(options, dim, size)
@@ -84,13 +93,16 @@ def import_model(
     ranks: Mapping[str, int] | None = None,
     bind: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    state: Mapping[str, str] | None = None,
+    state: Mapping[str, str] | Literal["auto"] | None = None,
+    last_position: str | Mapping[str, int] | None = None,
     independent_dims: bool = False,
 ) -> Module:
     """The IR of an ONNX file or a ModelProto, before any pass. The options are `compile`'s."""
     from onnx2so import _compiler
 
-    options = _import_options(dims, shapes, ranks, bind, outputs, state, independent_dims)
+    options = _import_options(
+        dims, shapes, ranks, bind, outputs, state, last_position, independent_dims
+    )
     return Module(_compiler.import_model(_source(model), options))
 
 
@@ -108,7 +120,8 @@ def compile(
     ranks: Mapping[str, int] | None = None,
     bind: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
-    state: Mapping[str, str] | None = None,
+    state: Mapping[str, str] | Literal["auto"] | None = None,
+    last_position: str | Mapping[str, int] | None = None,
     independent_dims: bool = False,
     name: str | None = None,
 ) -> Path:
@@ -127,7 +140,9 @@ def compile(
     options.architecture = arch or ""
     options.offload = [offload] if isinstance(offload, str) else list(offload)
     options.name = name or ""
-    options.importing = _import_options(dims, shapes, ranks, bind, outputs, state, independent_dims)
+    options.importing = _import_options(
+        dims, shapes, ranks, bind, outputs, state, last_position, independent_dims
+    )
     path = Path(library)
     source = handle_of(model) if isinstance(model, Module) else _source(model)
     _compiler.compile(source, path, options)

@@ -1,10 +1,14 @@
 from pathlib import Path
 
+USUAL_POSITION_AXIS: int
+
 class ImportOptions:
     shapes: dict[str, list[int]]
     ranks: dict[str, int]
     outputs: list[str]
     state: dict[str, str]
+    finds_state: bool
+    last_positions: dict[str, int]
     independent_dims: bool
     def bound_dim(self, name: str, low: int, high: int, /) -> None: ...
     def bind_text(self, name: str, text: str, /) -> None: ...

@@ -23,6 +23,7 @@ __all__ = [
     "FoldConstant",
     "FuseOps",
     "FuseOpsByPattern",
+    "GrowStateInPlace",
     "InferType",
     "InterleaveGates",
     "LambdaLift",
@@ -173,6 +174,10 @@ class PackWeights(_BuiltIn):
 
 class ShareTiedWeights(_BuiltIn):
     """Makes a gather read packed weights that equal its table, or the transpose."""
+
+
+class GrowStateInPlace(_BuiltIn):
+    """Stores state that a run only adds to, as a KV cache, so that the run need not copy it."""
 
 
 class FuseOps(_BuiltIn):

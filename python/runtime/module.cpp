@@ -40,6 +40,8 @@ void define(nb::module_& module) {
       .def("read_state", &Session::readState, "Returns a copy of the state, by name.")
       .def("set_state", &Session::setState, nb::arg("values"),
            "Copies arrays, by name, into the state. Any other state stays as it is.")
+      .def("truncate_state", &Session::truncateState, nb::arg("length"),
+           "Cuts the state that runs only add to, such as a KV cache, back to this length.")
       .def_prop_ro(
           "threads", [](const Session& self) { return self.context().threads(); },
           "How many threads work on a run.")

@@ -113,6 +113,11 @@ void Session::setState(nb::handle values) {
   }
 }
 
+void Session::truncateState(int64_t length) {
+  const std::unique_lock lock = takeTurn();
+  context_.truncateState(length);
+}
+
 std::unique_lock<std::mutex> Session::takeTurn() {
   std::unique_lock lock(turn_, std::try_to_lock);
   if (!lock) {

@@ -28,6 +28,7 @@ class Session {
   nanobind::dict readState();
   /// Sets those that `values` names.
   void setState(nanobind::handle values);
+  void truncateState(int64_t length);
 
  private:
   struct Port {

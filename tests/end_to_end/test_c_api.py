@@ -16,6 +16,31 @@ LANGUAGES = {
     "cpp": ["clang++-22", "-std=c++11", "-pedantic", *STRICT],
 }
 
+# The start of a program. It refuses the allocation whose number is `failing`.
+COUNTING_ALLOCATOR = """
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static int allocations, held, failing;
+static void* allocate(void* data, size_t bytes, size_t alignment) {
+  char *block, *start;
+  (void)data;
+  if (++allocations == failing) return NULL;
+  ++held;
+  block = malloc(bytes + alignment + sizeof block);
+  start = block + sizeof block;
+  start += -(uintptr_t)start % alignment;
+  ((char**)start)[-1] = block;
+  return start;
+}
+static void release(void* data, void* memory, size_t bytes) {
+  (void)data, (void)bytes;
+  --held;
+  free(((char**)memory)[-1]);
+}
+"""
+
 
 def build_and_run(source, *libraries, language="c"):
     Path(f"main.{language}").write_text(source)

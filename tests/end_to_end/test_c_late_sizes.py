@@ -1,7 +1,7 @@
 """A C program whose model has an output of a size that only the run finds."""
 
 from tests.end_to_end.support import cli, write_model
-from tests.end_to_end.test_c_api import build_and_run
+from tests.end_to_end.test_c_api import COUNTING_ALLOCATOR, build_and_run
 
 COUNT_UP = """g (float[1] first, float limit) => (float[] trail)
   <bool go = {1}, float[1] one = {1}> {
@@ -10,27 +10,7 @@ COUNT_UP = """g (float[1] first, float limit) => (float[] trail)
     again = Less(next, limit) }> }"""
 
 PROGRAM = r"""
-#include <stdio.h>
-#include <stdlib.h>
 #include "count.h"
-
-static int allocations, held, failing;
-static void* allocate(void* data, size_t bytes, size_t alignment) {
-  char *block, *start;
-  (void)data;
-  if (++allocations == failing) return NULL;
-  ++held;
-  block = malloc(bytes + alignment + sizeof block);
-  start = block + sizeof block;
-  start += -(uintptr_t)start % alignment;
-  ((char**)start)[-1] = block;
-  return start;
-}
-static void release(void* data, void* memory, size_t bytes) {
-  (void)data, (void)bytes;
-  --held;
-  free(((char**)memory)[-1]);
-}
 
 static onnx2so_context* context;
 static const float first = 0;
@@ -57,7 +37,8 @@ int main(void) {
 
 def output_of(body):
     cli(write_model("count.onnx", COUNT_UP))
-    return build_and_run(PROGRAM.replace("BODY", body), "./count.so").splitlines()
+    program = COUNTING_ALLOCATOR + PROGRAM.replace("BODY", body)
+    return build_and_run(program, "./count.so").splitlines()
 
 
 def test_a_growing_loop_seldom_allocates_and_a_repeated_run_never():

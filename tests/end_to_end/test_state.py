@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onnx2so
-from tests.end_to_end.support import EXPORTS, cli, oracle, parse_model, report, write_model
-from tests.end_to_end.test_c_api import build_and_run
+from tests.end_to_end.support import cli, oracle, parse_model, report, write_model
+from tests.end_to_end.test_c_api import COUNTING_ALLOCATOR, build_and_run
 from tests.end_to_end.test_documentation import examples
 
 GRU = """g (float[1, batch, 5] h0, float[seq, batch, 3] x)
@@ -75,27 +75,6 @@ def test_the_example_in_the_docs():
     assert_allclose(np.load("h0.npy"), hn, atol=1e-5)
 
 
-def test_a_decoder_whose_cache_starts_empty_and_grows():
-    model = EXPORTS / "llama/model.onnx"
-    names = [f"{layer}.{kind}" for layer in (0, 1) for kind in ("key", "value")]
-    state = {f"present.{name}": f"past_key_values.{name}" for name in names}
-    session = onnx2so.load(onnx2so.compile(model, "llama.so", state=state), threads=1)
-    ids = np.random.default_rng(0).integers(0, 50, (2, 9))
-
-    def feed(start, end):
-        return {
-            "input_ids": ids[:, start:end],
-            "attention_mask": np.ones((2, end), np.int64),
-            "position_ids": np.tile(np.arange(start, end), (2, 1)),
-        }
-
-    empty = dict.fromkeys(state.values(), np.zeros((2, 2, 0, 8), "f"))
-    logits, *cache = oracle(model).run(None, feed(0, 9) | empty)
-    steps = [session.run(None, feed(*span))[0] for span in [(0, 5), (5, 6), (6, 7), (7, 9)]]
-    assert_allclose(np.concatenate(steps, 1), logits, atol=1e-4)
-    assert_allclose(list(session.read_state().values()), cache, atol=1e-4)
-
-
 def test_a_failed_call_leaves_the_state_and_sessions_share_none(ledger):
     session, other = onnx2so.load(ledger, threads=1), onnx2so.load(ledger, threads=1)
     assert session.run(None, {"x": [1.0, 2.0], "ids": [1]}) == [floats(2)]
@@ -113,9 +92,10 @@ def test_a_failed_call_leaves_the_state_and_sessions_share_none(ledger):
     np.testing.assert_equal(session.read_state(), {"log": [1, 2], "total": [3, 3]})
     np.testing.assert_equal(other.read_state(), {"log": [], "total": [0, 0]})
 
-    session.run(None, {"x": np.ones(98, "f"), "ids": [0]})
-    with pytest.raises(onnx2so.RunError, match="past must be at most 99, but axis 0 of state"):
-        session.run(None, {"x": [1.0], "ids": [0]})
+    with pytest.raises(onnx2so.RunError, match=r"'log' would outgrow .*past must be at most 99"):
+        session.run(None, {"x": np.ones(98, "f"), "ids": [0]})
+    np.testing.assert_equal(session.read_state(), {"log": [1, 2], "total": [3, 3]})
+    assert session.run(None, {"x": np.full(97, 7, "f"), "ids": [98]}) == [floats(7)]
 
 
 def test_state_whose_size_depends_on_data_and_a_model_with_nothing_else():
@@ -192,27 +172,7 @@ def test_subcommands(ledger):
 
 
 PROGRAM = r"""
-#include <stdio.h>
-#include <stdlib.h>
 #include "ledger.h"
-
-static int allocations, held, failing;
-static void* allocate(void* data, size_t bytes, size_t alignment) {
-  char *block, *start;
-  (void)data;
-  if (++allocations == failing) return NULL;
-  ++held;
-  block = malloc(bytes + alignment + sizeof block);
-  start = block + sizeof block;
-  start += -(uintptr_t)start % alignment;
-  ((char**)start)[-1] = block;
-  return start;
-}
-static void release(void* data, void* memory, size_t bytes) {
-  (void)data, (void)bytes;
-  --held;
-  free(((char**)memory)[-1]);
-}
 
 static onnx2so_context* context;
 static onnx2so_status append(int64_t count) {
@@ -265,7 +225,9 @@ int main(void) {
 
 
 def test_from_c_where_allocations_may_fail_and_steady_runs_make_none(ledger):
-    assert build_and_run(PROGRAM, f"-I{ledger.parent}", ledger).splitlines() == [
+    assert build_and_run(
+        COUNTING_ALLOCATOR + PROGRAM, f"-I{ledger.parent}", ledger
+    ).splitlines() == [
         "state 'total' needs 8 bytes, but its buffer has 4",
         "90 90 1 1",
         "there is no state 2; the model has 2",

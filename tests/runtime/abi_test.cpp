@@ -53,9 +53,9 @@ TEST(Abi, Functions) {
                         &T::error, &T::threads, &T::prepare, &T::run, &T::step_count, &T::step_info,
                         &T::observe, &T::step_result),
               ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128));
-  EXPECT_THAT(
-      offsetsOf(&T::state_count, &T::state_info, &T::reset_state, &T::read_state, &T::set_state),
-      ElementsAre(136, 144, 152, 160, 168));
+  EXPECT_THAT(offsetsOf(&T::state_count, &T::state_info, &T::reset_state, &T::read_state,
+                        &T::set_state, &T::truncate_state),
+              ElementsAre(136, 144, 152, 160, 168, 176));
 }
 
 TEST(Abi, Enumerators) {

@@ -195,7 +195,7 @@ typedef struct onnx2so_api {
                            const char** message);
   /* Accepts null. Destroy every context before unloading the library. */
   void (*destroy)(onnx2so_context* context);
-  /* Why the context's last `prepare`, `run`, `read_state` or `set_state` failed, or else "". */
+  /* Why the context's last `prepare`, `run` or call on its state failed, or else "". */
   const char* (*error)(const onnx2so_context* context);
   /* How many threads work on a run. */
   int32_t (*threads)(const onnx2so_context* context);
@@ -215,7 +215,8 @@ typedef struct onnx2so_api {
    * back as an input. An output whose size depends on data may still go to the caller's buffer,
    * and the run fails if it does not fit. Allocates only if it needs more workspace than every
    * earlier run of this context, or if state or a tensor whose size depends on data is larger than
-   * ever. After an error the outputs' contents are unspecified. */
+   * ever. If state that grows has a bound, the first run makes room for its whole length. After an
+   * error the outputs' contents are unspecified. */
   onnx2so_status (*run)(onnx2so_context* context, const onnx2so_tensor* inputs, size_t input_count,
                         onnx2so_tensor* outputs, size_t output_count);
 
@@ -238,10 +239,14 @@ typedef struct onnx2so_api {
    * give to its open dimensions, and the least size on any other. */
   void (*reset_state)(onnx2so_context* context);
   /* `tensor` is used as an output of `run` is. Its shape, and its data if that is left in the
-   * context, last until the next `run`, `reset_state` or `set_state`. */
+   * context, last until the state next changes. */
   onnx2so_status (*read_state)(onnx2so_context* context, size_t index, onnx2so_tensor* tensor);
   /* Copies `tensor`, which is used as an input of `run` is. */
   onnx2so_status (*set_state)(onnx2so_context* context, size_t index, const onnx2so_tensor* tensor);
+  /* Cuts all the state that runs only add to, such as a KV cache, back to its first `length`
+   * positions. It copies nothing, and leaves other state as it is. Fails, and changes nothing, if
+   * there is no such state or if any is shorter than that. */
+  onnx2so_status (*truncate_state)(onnx2so_context* context, int64_t length);
 } onnx2so_api;
 
 /* The type of `onnx2so_entry` and `NAME_entry`. The table is constant. */
