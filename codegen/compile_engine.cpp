@@ -14,6 +14,7 @@
 #include "codegen/llvm/machine_code.h"
 #include "codegen/schedule/schedules.h"
 #include "codegen/schedule/serial.h"
+#include "codegen/traffic.h"
 #include "ir/error.h"
 #include "ir/serial/program.h"
 
@@ -105,10 +106,8 @@ const Kernel& CompileEngine::State::lower(Form form) {
                 .tasks = program.tasks,
                 .scratchBytes = program.scratchBytes,
                 .flops = flopsOf(form),
-                .bytes = 0,
+                .bytes = trafficOf(form),
                 .isSlow = kind == kUntiled};
-  for (const ir::TensorType& buffer : form.buffers)
-    kernel.bytes = kernel.bytes + buffer.storedBytes();
   entries.push_back({std::move(form), std::move(program), std::move(kernel)});
   byHash.emplace(hash, &entries.back());
   return entries.back().kernel;

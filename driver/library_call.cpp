@@ -1,6 +1,7 @@
 #include "driver/library_call.h"
 
 #include <new>
+#include <utility>
 
 #include "driver/signature.h"
 
@@ -49,16 +50,28 @@ std::shared_ptr<void> allocate(size_t bytes) {
 
 }  // namespace
 
-LibraryCall::LibraryCall(Context& context, std::span<const ir::PortValue> inputs)
+LibraryCall::LibraryCall(Context& context, std::span<const ir::PortValue> inputs,
+                         std::map<size_t, ir::Array> state)
     : context_(context),
+      state_(std::move(state)),
       values_(inputs.begin(), inputs.end()),
       outputs_(context.library().api().output_count(), {.struct_size = sizeof(onnx2so_tensor)}) {
   for (const ir::PortValue& value : values_)
     inputs_.push_back(describe(value, items_.emplace_back()));
+  setState();
   workspaceBytes_ = context_.prepare(inputs_, outputs_);
   for (onnx2so_tensor& output : outputs_)
     if (output.memory == ONNX2SO_MEMORY_CALLER)
       output.data = buffers_.emplace_back(allocate(output.bytes)).get();
+}
+
+void LibraryCall::setState() {
+  for (const auto& [index, array] : state_) context_.setState(index, describe(array));
+}
+
+void LibraryCall::rewind() {
+  context_.resetState();
+  setState();
 }
 
 std::vector<ir::PortValue> LibraryCall::results() const {

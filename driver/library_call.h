@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,18 +14,25 @@ namespace onnx2so::driver {
 /// One call of a library with its buffers, which can be repeated without allocating.
 class LibraryCall {
  public:
-  /// Throws RunError if the model does not accept inputs of these types and shapes.
-  LibraryCall(Context& context, std::span<const ir::PortValue> inputs);
+  /// First sets the context's `state`, by index. Throws RunError if the model does not accept
+  /// values of these types and shapes.
+  LibraryCall(Context& context, std::span<const ir::PortValue> inputs,
+              std::map<size_t, ir::Array> state = {});
 
   Context& context() const { return context_; }
   size_t workspaceBytes() const { return workspaceBytes_; }
 
   void run() { context_.run(inputs_, outputs_); }
+  /// Gives the context the state that this call was made with, and fresh state for the rest.
+  void rewind();
   /// Copies of what the context's latest run, which must be this call's, gave.
   std::vector<ir::PortValue> results() const;
 
  private:
+  void setState();
+
   Context& context_;
+  std::map<size_t, ir::Array> state_;
   std::vector<ir::PortValue> values_;
   /// The descriptions of the items of each input.
   std::vector<std::vector<onnx2so_tensor>> items_;

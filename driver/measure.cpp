@@ -17,12 +17,12 @@ double secondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// Each run starts from fresh state, since state that grows would make each unlike the last.
+/// Each run starts from the same state, since state that grows would make each unlike the last.
 void repeat(LibraryCall& call, const Effort& effort, const auto& work) {
   const Clock::time_point start = Clock::now();
   int64_t runs = 0;
   do {
-    call.context().resetState();
+    call.rewind();
     work();
   } while (effort.runs > 0 ? ++runs < effort.runs : secondsSince(start) < effort.seconds);
 }

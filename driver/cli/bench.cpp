@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "driver/cli/bench_profile.h"
 #include "driver/cli/command.h"
 #include "driver/cli/report.h"
 #include "driver/cli/shared_options.h"
@@ -18,7 +19,7 @@ constexpr Option kOptions[] = {
     kThreadsOption,
     kSecondsOption,
     {"runs", "N", "measure this many runs instead"},
-    {"profile", nullptr, "also time each kernel"},
+    {"profile", nullptr, "also time each kernel, against the limits of this machine"},
     {"trace", "FILE", "write one run's kernels as a Chrome trace"},
     kJsonOption,
 };
@@ -26,7 +27,7 @@ constexpr Option kOptions[] = {
 constexpr Option kInputOptions[] = {
     {"data", "FOLDER", "take all inputs from a data set"},
     kInputOption,
-    {"dim", "NAME=N", "the size of an open dimension (default: 1)"},
+    {"dim", "NAME=N", "the size of an open dimension (default: 1), or the length of a cache"},
     {"shape", "INPUT=1x3x224x224", "the shape of an input"},
 };
 
@@ -65,70 +66,35 @@ void addLatency(Report& report, const LibraryCall& call, const Distribution& lat
   report.text += "\n";
 }
 
-/// Billions of `work` a second, if that is known.
-Json rateOf(int64_t work, const Profile::Total& total) {
-  if (work < 0 || total.seconds <= 0) return {};
-  return static_cast<double>(work) * static_cast<double>(total.executions) / total.seconds / 1e9;
-}
+/// What each run starts from.
+struct Workload {
+  std::vector<ir::PortValue> inputs;
+  /// By index. The rest is fresh.
+  std::map<size_t, ir::Array> state{};
+};
 
-std::string rateText(const Json& rate) {
-  return rate.is_null() ? "" : fmt::format("{:.1f}", rate.get<double>());
-}
-
-/// The text has the slowest kernel first; JSON keeps the order of the plan.
-void addProfile(Report& report, const std::vector<Step>& steps, const Profile& profile) {
-  double all = 0, otherSteps = 0;
-  std::vector<size_t> order;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    all += profile.totals[i].seconds;
-    if (steps[i].isKernel) {
-      order.push_back(i);
-    } else {
-      otherSteps += profile.totals[i].seconds;
-    }
+/// State is invented only if --dim sizes a dimension of it that no input has, as a cache's length.
+Workload inventWorkload(const Arguments& arguments, const Signature& signature) {
+  const InputHints hints = inputHints(arguments, signature.inputs);
+  const auto isSizedByHintAlone = [&](const Dimension& dim) {
+    return hints.dims.contains(dim.name) &&
+           std::ranges::none_of(signature.inputs, [&](const Port& input) {
+             return std::ranges::count(input.dims, dim.name, &Dimension::name) > 0;
+           });
+  };
+  std::vector<Port> ports = signature.inputs;
+  std::vector<size_t> invented;
+  for (size_t index = 0; index < signature.state.size(); ++index) {
+    if (std::ranges::none_of(signature.state[index].dims, isSizedByHintAlone)) continue;
+    ports.push_back(signature.state[index]);
+    invented.push_back(index);
   }
-
-  report.json["kernels"] = Json::array();
-  for (const size_t i : order) {
-    const Profile::Total& total = profile.totals[i];
-    Json& entry = report.json["kernels"].emplace_back(toJson(steps[i]));
-    entry["executions"] = total.executions;
-    entry["time_ms"] = total.seconds * 1e3;
-    entry["gflop_per_s"] = rateOf(steps[i].flops, total);
-    entry["gb_per_s"] = rateOf(steps[i].bytes, total);
-  }
-  report.json["other_steps_ms"] = otherSteps * 1e3;
-
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return -profile.totals[i].seconds; });
-  const auto share = [&](double seconds) { return fmt::format("{:.1f}%", 100 * seconds / all); };
-  Table table(">>>>><<");
-  table.add({"time", "share", "calls", "GFLOP/s", "GB/s", "kernel", "ONNX nodes"});
-  for (const size_t i : order) {
-    const Profile::Total& total = profile.totals[i];
-    table.add({durationText(total.seconds), share(total.seconds), std::to_string(total.executions),
-               rateText(rateOf(steps[i].flops, total)), rateText(rateOf(steps[i].bytes, total)),
-               steps[i].name, nodesText(steps[i])});
-  }
-  if (otherSteps > 0)
-    table.add({durationText(otherSteps), share(otherSteps), "", "", "", "(copies, checks)", ""});
-  report.text += "\nKernels, by their median time in a run\n" + table.text();
-}
-
-/// In the Trace Event Format, which Perfetto and chrome://tracing open.
-Json chromeTrace(const std::vector<Step>& steps, const Profile& profile) {
-  Json events = Json::array();
-  for (const Profile::Event& event : profile.events) {
-    const Step& step = steps[event.step];
-    events.push_back({{"name", step.nodes.empty() ? step.name : nodesText(step)},
-                      {"cat", step.isKernel ? "kernel" : "other"},
-                      {"ph", "X"},
-                      {"ts", event.start * 1e6},
-                      {"dur", event.seconds * 1e6},
-                      {"pid", 0},
-                      {"tid", 0},
-                      {"args", toJson(step)}});
-  }
-  return {{"traceEvents", events}};
+  const SampleInputs samples = sampleInputs(ports, hints, 1);
+  if (!samples.guessedDims.empty()) fmt::print(stderr, "{}\n", printable(noteOnGuesses(samples)));
+  auto value = samples.values.begin() + std::ssize(signature.inputs);
+  Workload workload{{samples.values.begin(), value}};
+  for (const size_t index : invented) workload.state.emplace(index, value++->tensor());
+  return workload;
 }
 
 ExitStatus run(const Arguments& arguments) {
@@ -138,22 +104,21 @@ ExitStatus run(const Arguments& arguments) {
   const Effort effort = effortOf(arguments);
   const Library library(model);
   const Signature signature = signatureOf(library);
-  const std::vector<Port>& ports = signature.inputs;
   const std::optional<std::string> dataSet = arguments.value("data");
   if (dataSet) arguments.refuse(std::span(kInputOptions).subspan(1), "with --data");
-  const SampleInputs samples = dataSet ? SampleInputs{.values = readInputs(*dataSet, signature)}
-                                       : sampleInputs(ports, inputHints(arguments, ports), 1);
-  if (!samples.guessedDims.empty()) fmt::print(stderr, "{}\n", printable(noteOnGuesses(samples)));
+  const Workload workload =
+      dataSet ? Workload{readInputs(*dataSet, signature)} : inventWorkload(arguments, signature);
   Context context(library, threadCount(arguments));
-  LibraryCall call(context, samples.values);
+  LibraryCall call(context, workload.inputs, workload.state);
 
   Report report("bench", model);
-  addInputs(report, ports, samples.values);
+  addInputs(report, signature.inputs, workload.inputs);
   addLatency(report, call, measureLatency(call, effort));
   if (arguments.has("profile") || arguments.has("trace")) {
     const Profile profile = measureSteps(call, effort);
     const std::vector<Step> steps = stepsOf(library, &context);
-    if (arguments.has("profile")) addProfile(report, steps, profile);
+    if (arguments.has("profile"))
+      addProfile(report, steps, profile, measureLimits(context.threads()));
     if (const std::optional<std::string> file = arguments.value("trace")) {
       refuseToOverwrite(model, *file);
       writeFile(*file, toText(chromeTrace(steps, profile)));

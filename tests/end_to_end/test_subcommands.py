@@ -153,16 +153,32 @@ def test_bench_says_what_it_assumes(library):
 
 def test_bench_profiles_kernels_under_their_onnx_names(library):
     words = ["bench", library, "--dim=batch=100", "--runs=3", "--profile"]
-    kernels = report(*words, "--trace=trace.json")["kernels"]
+    found = report(*words, "--trace=trace.json")
+    kernels, limits = found["kernels"], found["limits"]
     (matmul,) = (k for k in kernels if {"name": "project", "type": "MatMul"} in k["nodes"])
     assert matmul["executions"] == 1
     assert matmul["flops"] >= 2 * 100 * 3 * 2
     assert matmul["gflop_per_s"] == pytest.approx(matmul["flops"] / matmul["time_ms"] / 1e6)
+    least_ms = {
+        "arithmetic": matmul["flops"] / limits["gflop_per_s"] / 1e6,
+        "memory": matmul["bytes"] / limits["gb_per_s"] / 1e6,
+    }
+    assert matmul["least_ms"] == pytest.approx(max(least_ms.values()))
+    assert matmul["least_ms"] == pytest.approx(least_ms[matmul["limited_by"]])
+    all_ms = found["other_steps_ms"] + sum(kernel["time_ms"] for kernel in kernels)
+    needed_ms = sum(min(kernel["least_ms"], kernel["time_ms"]) for kernel in kernels)
+    assert found["share_of_limit"] == pytest.approx(needed_ms / all_ms)
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     assert [e["args"]["name"] for e in events if e["cat"] == "kernel"] == [
         kernel["name"] for kernel in kernels
     ]
     assert "MatMul" in cli(*words).stdout
+
+
+def test_a_gather_moves_only_the_rows_that_it_takes():
+    graph = "g (float[1000, 8] table, int64[3] ids) => (float[3, 8] y) { y = Gather(table, ids) }"
+    (kernel,) = report("inspect", write_model("gather.onnx", graph))["kernels"]
+    assert kernel["bytes"] == 3 * 8 + 2 * (3 * 8 * 4)
 
 
 def test_inspect_a_library(library):
