@@ -37,6 +37,8 @@ class ComputeEmitter {
     switch (op) {
       case Primitive::Read: return b_.CreateLoad(resultType_, x_[0]);
       case Primitive::MulAdd: return b_.CreateIntrinsic(resultType_, intrinsic::fmuladd, x_);
+      case Primitive::Dot: break;
+      case Primitive::WidenHalves: return widenHalves();
       case Primitive::Select: return b_.CreateSelect(x_[0], x_[1], x_[2]);
       case Primitive::Bitcast: return b_.CreateBitCast(x_[0], resultType_);
       case Primitive::Splat: return b_.CreateVectorSplat(result_.lanes, x_[0]);
@@ -45,12 +47,24 @@ class ComputeEmitter {
       case Primitive::Extract: return b_.CreateExtractElement(x_[0], x_[1]);
       case Primitive::LowHalf: return lanesFrom(0);
       case Primitive::HighHalf: return lanesFrom(result_.lanes);
+      case Primitive::ZipLow: return zipFrom(0);
+      case Primitive::ZipHigh: return zipFrom(result_.lanes);
       case Primitive::All: return b_.CreateAndReduce(x_[0]);
     }
     ONNX2SO_UNREACHABLE();
   }
 
  private:
+  Value* widenHalves() {
+    Value* halves = b_.CreateBitCast(x_[0], resultType_->getWithNewType(b_.getHalfTy()));
+    return b_.CreateFPExt(halves, resultType_);
+  }
+
+  Value* zipFrom(int first) {
+    const llvm::SmallVector<int, 16> both = llvm::createInterleaveMask(result_.lanes, 2);
+    return b_.CreateShuffleVector(x_[0], x_[1], llvm::ArrayRef(both).slice(first, result_.lanes));
+  }
+
   Value* lanesFrom(int first) {
     if (result_.lanes == 1) return b_.CreateExtractElement(x_[0], first);
     return b_.CreateShuffleVector(x_[0], llvm::createSequentialMask(first, result_.lanes, 0));

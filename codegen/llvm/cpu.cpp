@@ -93,8 +93,18 @@ ir::Target targetForCpu(Architecture architecture, const std::string& name) {
   target.vectorBytes = hasAvx512 ? 64 : isX86 && cpu->checkFeatures("+avx") ? 32 : 16;
   target.vectorRegisters = hasAvx512 || !isX86 ? 32 : 16;
   target.hasFusedMultiplyAdd = !isX86 || cpu->checkFeatures("+fma");
+  target.widensHalves = !isX86 || cpu->checkFeatures("+f16c");
+  if (isX86 && cpu->checkFeatures(hasAvx512 ? "+avx512vnni" : "+avxvnni")) {
+    target.byteDot = ir::ByteDot::UnsignedBySigned;
+  } else if (!isX86 && cpu->checkFeatures("+dotprod")) {
+    target.byteDot = ir::ByteDot::SignedBySigned;
+  }
   if (hasAvx512) target.l2Bytes = int64_t{1024} * 1024;
   return target;
+}
+
+bool hasFeatures(const ir::Target& target, const char* features) {
+  return describe(target)->checkFeatures(features);
 }
 
 std::unique_ptr<llvm::TargetMachine> createTargetMachine(const ir::Target& target) {

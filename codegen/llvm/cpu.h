@@ -20,6 +20,9 @@ ir::Architecture hostArchitecture();
 /// architecture. Throws CompileError for an unknown name.
 ir::Target targetForCpu(ir::Architecture architecture, const std::string& name);
 
+/// `features` is as in "+avx2,+fma".
+bool hasFeatures(const ir::Target& target, const char* features);
+
 /// A code generator for position-independent code. One may serve only one thread at a time.
 std::unique_ptr<llvm::TargetMachine> createTargetMachine(const ir::Target& target);
 

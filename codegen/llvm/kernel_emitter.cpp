@@ -3,6 +3,7 @@
 #include <llvm/IR/Module.h>
 
 #include "codegen/llvm/arithmetic.h"
+#include "codegen/llvm/dot_emitter.h"
 #include "codegen/llvm/index_emitter.h"
 
 namespace onnx2so::codegen {
@@ -67,7 +68,13 @@ class KernelEmitter {
   void operator()(const loop::Compute& s) {
     llvm::SmallVector<Value*> operands;
     for (const loop::Register& operand : s.operands) operands.push_back(valueOf(operand));
-    registers_[s.result.id] = emitCompute(b_, target_, s, operands);
+    if (s.op != decltype(s.op)(loop::Primitive::Dot)) {
+      registers_[s.result.id] = emitCompute(b_, target_, s, operands);
+      return;
+    }
+    if (!dots_) dots_.emplace(b_, target_);
+    registers_[s.result.id] = dots_->emit({operands[0], isSigned(s.operands[0].type)},
+                                          {operands[1], isSigned(s.operands[1].type)}, operands[2]);
   }
 
   void operator()(const loop::Declare& s) {
@@ -177,6 +184,7 @@ class KernelEmitter {
   llvm::Function& function_;
   llvm::IRBuilder<> b_;
   IndexEmitter indices_;
+  std::optional<DotEmitter> dots_;
   std::vector<Value*> registers_;
 };
 

@@ -203,9 +203,13 @@ Value cast(Value value, DType type) {
   return value.type == type ? value : lanewise(ir::Arithmetic::Cast, type, {value});
 }
 
-Value bitcast(Value value, DType type) { return lanewise(Primitive::Bitcast, type, {value}); }
+Value bitcast(Value value, DType type) {
+  const int lanes = value.lanes * byteSize(value.type) / byteSize(type);
+  return value.builder->compute(Primitive::Bitcast, type, lanes, {value});
+}
 
 Value mulAdd(Value a, Value b, Value c) {
+  if (a.type != c.type) return c.builder->compute(Primitive::Dot, c.type, c.lanes, {a, b, c});
   return ir::isFloat(a.type) ? lanewise(Primitive::MulAdd, a.type, {a, b, c}) : a * b + c;
 }
 
@@ -228,6 +232,20 @@ Value extract(Value vector, Index lane) {
   if (vector.lanes == 1) return vector;
   Builder& builder = *vector.builder;
   return builder.compute(Primitive::Extract, vector.type, 1, {vector, builder.valueOf(lane)});
+}
+
+std::vector<Value> transposed(std::vector<Value> vectors) {
+  const size_t count = vectors.size();
+  for (size_t done = 1; done < count; done *= 2) {
+    std::vector<Value> zipped;
+    for (size_t k = 0; k < count / 2; ++k) {
+      const Value a = vectors[k], b = vectors[k + count / 2];
+      for (const Primitive half : {Primitive::ZipLow, Primitive::ZipHigh})
+        zipped.push_back(a.builder->compute(half, a.type, a.lanes, {a, b}));
+    }
+    vectors = std::move(zipped);
+  }
+  return vectors;
 }
 
 Value foldLanes(ir::Arithmetic combiner, Value vector, int lanes) {

@@ -99,11 +99,14 @@ Value apply(ir::Arithmetic op, Value a);
 Value apply(ir::Arithmetic op, Value a, Value b);
 Value cast(Value value, DType type);
 Value bitcast(Value value, DType type);
+/// If `a` and `b` are narrower than `c`, this is Primitive::Dot.
 Value mulAdd(Value a, Value b, Value c);
 Value select(Value condition, Value ifTrue, Value ifFalse);
 Value all(Value condition);
 Value insert(Value vector, Value element, Index lane);
 Value extract(Value vector, Index lane);
+/// Of as many vectors as each has lanes, a power of two.
+std::vector<Value> transposed(std::vector<Value> vectors);
 /// Combines the lanes pairwise until `lanes` are left.
 Value foldLanes(ir::Arithmetic combiner, Value vector, int lanes);
 

@@ -38,7 +38,14 @@ enum class Primitive : uint8_t {
   Read,
   /// a * b + c, rounded once where the machine can.
   MulAdd,
+  /// (a, b, c): each I32 lane of c, plus the products of the four bytes or two I16 that a and b
+  /// have
+  /// in its place. Nothing saturates.
+  Dot,
+  /// The F32 that a U16 stands for as an F16. Only for a target that `widensHalves`.
+  WidenHalves,
   Select,
+  /// The number of lanes may change.
   Bitcast,
   Splat,
   /// 0, 1, 2...
@@ -48,6 +55,9 @@ enum class Primitive : uint8_t {
   Extract,
   LowHalf,
   HighHalf,
+  /// The lanes of the low or the high halves of two vectors, by turns.
+  ZipLow,
+  ZipHigh,
   /// Whether each lane of a Bool vector is true.
   All,
 };
