@@ -67,6 +67,7 @@ std::pair<loop::Program, const char*> schedule(const KernelForm& form, const ir:
     if (!tiled || tiled->stage->anchor != row.anchor) continue;
     if (auto program = row.schedule(form, *tiled, target)) return {std::move(*program), row.name};
   }
+  if (auto program = scheduleAttention(form, target)) return {std::move(*program), "attention"};
   if (std::ranges::any_of(form.stages, ir::isTiled, &Stage::anchor))
     return {scheduleRows(form, target), kUntiled};
   return {scheduleRows(form, target), form.stages.empty() ? "map" : "reduction"};

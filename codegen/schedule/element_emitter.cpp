@@ -6,6 +6,7 @@
 #include "codegen/loop/small_floats.h"
 #include "codegen/loop/vector_math.h"
 #include "codegen/schedule/lanes.h"
+#include "codegen/schedule/rounding.h"
 #include "ir/definition.h"
 #include "ir/error.h"
 #include "ir/expr/substitution.h"
@@ -24,6 +25,12 @@ using loop::Variable;
 /// `index` for one lane.
 Index atLane(Index index, Index which) {
   return ir::Substitution().set(laneAmong(index.variables()), which)(index);
+}
+
+bool hasGuard(Scalar scalar) {
+  bool found = false;
+  forEachPart(scalar, [&](Scalar part) { found |= part.kind() == Scalar::Kind::Guard; });
+  return found;
 }
 
 /// Calls `visit` on the checked atoms in `index` that are inside no other.
@@ -82,9 +89,8 @@ void ElementEmitter::hoist(Scalar root) {
   visit(root);
 }
 
-void ElementEmitter::keep(Scalar part, Index axis) {
+void ElementEmitter::storeRow(Scalar part, Index axis, const loop::Address& row) {
   const Index extent = axis.atom()->extent();
-  const loop::Address row = builder_.allocate(loop::registerTypeOf(part.type()), extent);
   hoist(part);
   forEachVector(builder_, 0, extent, extent, widthsFor(*form_, *target_, part, axis),
                 [&](Index subscript, int width) {
@@ -92,7 +98,29 @@ void ElementEmitter::keep(Scalar part, Index axis) {
                   const Value value = emit(ir::Substitution().set(axis, subscript)(part));
                   builder_.store(row + atLane(subscript, 0), splat(value, width));
                 });
+}
+
+void ElementEmitter::remember(Scalar part, Index axis, const loop::Address& row) {
   kept_.push_back({{part, axis, row}, builder_.currentBlock()});
+}
+
+void ElementEmitter::keepCostlyParts(Scalar value, Index axis) {
+  if (hasGuard(value)) return;
+  const Index extent = axis.atom()->extent();
+  std::unordered_set<Scalar> reduced;
+  for (const Scalar load : loadsOf(value)) {
+    const Stage* stage = form_->stageOf(load);
+    if (stage == nullptr || stage->extents != ir::Shape{extent}) continue;
+    ir::Point point = load.subscripts();
+    point.push_back(axis);
+    forEachPart(at(stage->body, point), [&](Scalar part) { reduced.insert(part); });
+  }
+  forEachPart(value, [&](Scalar part) {
+    if (!isMathFunction(part) || !part.dependsOn(axis) || !reduced.contains(part)) return;
+    const loop::Address row = builder_.allocate(loop::registerTypeOf(part.type()), extent);
+    storeRow(part, axis, row);
+    remember(part, axis, row);
+  });
 }
 
 void ElementEmitter::recall(Index subscript, Index extent) {
@@ -132,6 +160,7 @@ Value ElementEmitter::compute(Scalar scalar) {
 }
 
 Value ElementEmitter::emitArithmetic(Scalar scalar) {
+  if (const std::optional<Scalar> cheaper = cheaperRounding(scalar)) return emit(*cheaper);
   const Arithmetic op = scalar.op();
   const Value a = emit(scalar.argument(0));
   if (op == Arithmetic::Cast) return convert(a, scalar.type());
@@ -163,7 +192,9 @@ Value ElementEmitter::emitLoad(Scalar load) {
   if (const auto* variable = homeOf<Variable>(load)) return variable->get();
   const Index offset = form_->offsetOf(load), lane = laneAmong(offset.variables());
   const auto read = [&](int width) {
-    return fromMemory(builder_.load(addressOf(load), width), load.type());
+    const Value stored = builder_.load(addressOf(load), width);
+    if (load.type() != DType::F16 || !target_->widensHalves) return fromMemory(stored, load.type());
+    return builder_.compute(loop::Primitive::WidenHalves, DType::F32, width, {stored});
   };
   if (lane == 0) return read(1);
   const std::optional<Index> stride = strideOf(offset, lane);

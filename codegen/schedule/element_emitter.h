@@ -26,10 +26,15 @@ class ElementEmitter {
   /// The loops must run at least once.
   void hoist(ir::Scalar scalar);
 
-  /// Computes `part`, whose only body axis is `axis`, into scratch for the whole of that axis.
+  /// Notes that `row` holds `part`, whose only body axis is `axis`, for the whole of that axis.
   /// While the block is open, a loop of that length can `recall` it instead of computing it again.
-  void keep(ir::Scalar part, ir::Index axis);
+  void remember(ir::Scalar part, ir::Index axis, const loop::Address& row);
   void recall(ir::Index subscript, ir::Index extent);
+  /// Computes `part` into `row`, for the whole of `axis`.
+  void storeRow(ir::Scalar part, ir::Index axis, const loop::Address& row);
+  /// Stores and remembers each function along `axis` that both `value` and one of its reductions
+  /// need, as a softmax does its exponentials.
+  void keepCostlyParts(ir::Scalar value, ir::Index axis);
 
   /// The address of the first lane of a load from a buffer, and of an element of a result.
   loop::Address addressOf(ir::Scalar load);

@@ -102,18 +102,19 @@ int64_t arithmeticIn(std::span<const Scalar> roots) {
   return count;
 }
 
-/// Whether the results read the only stage just at subscripts that `fit`.
+/// Whether the results read no stage but the last, and that just at subscripts that `fit`.
 bool readsStageOnlyAt(const KernelForm& form, const std::function<bool(const Point&)>& fit) {
   bool all = true;
   forEachPartOfAll(form.values, [&](Scalar part) {
-    if (form.stageOf(part) != nullptr) all &= fit(part.subscripts());
+    const Stage* stage = form.stageOf(part);
+    if (stage != nullptr) all &= stage == &form.stages.back() && fit(part.subscripts());
   });
   return all;
 }
 
 Scalar loadOfStage(const KernelForm& form, Point subscripts) {
-  return Scalar::load(static_cast<int>(form.buffers.size()), form.stages[0].type.element,
-                      std::move(subscripts));
+  return Scalar::load(static_cast<int>(form.buffers.size() + form.stages.size()) - 1,
+                      form.stages.back().type.element, std::move(subscripts));
 }
 
 /// Fills in the epilogue, if it takes the stage's elements in the order in which they are stored.
@@ -205,7 +206,9 @@ KernelForm formOf(const Function& kernel) {
         body.type() == DType::Bool ? Arithmetic::Max : Arithmetic::Add);
     stages.push_back({anchor, op->tensorType(), combiner, definition->extents, body,
                       anchor == Anchor::Contraction ? columnAxisOf(*op) : 0});
-    if (anchor == Anchor::Row) splitMergedAxes(stages.back(), buffers);
+    // In attention, all loops along a row must be alike.
+    if (anchor == Anchor::Row && !isTiled(stages.front().anchor))
+      splitMergedAxes(stages.back(), buffers);
   }
   std::vector<Scalar> values;
   for (const Value result : kernel.body.results) values.push_back(elements.at(result));
@@ -213,8 +216,12 @@ KernelForm formOf(const Function& kernel) {
 }
 
 std::optional<TiledForm> tiledFormOf(const KernelForm& form) {
-  if (form.stages.size() != 1 || !isTiled(form.stages[0].anchor)) return std::nullopt;
-  const Stage& stage = form.stages[0];
+  return form.stages.size() == 1 ? lastStageOf(form) : std::nullopt;
+}
+
+std::optional<TiledForm> lastStageOf(const KernelForm& form) {
+  if (form.stages.empty() || !isTiled(form.stages.back().anchor)) return std::nullopt;
+  const Stage& stage = form.stages.back();
   TiledForm tiled{&stage, {}, {}, {}, 0, stage.body, std::nullopt, {}};
   if (!viewPlainEpilogue(form, tiled) && !viewGatedEpilogue(form, tiled)) return std::nullopt;
   factorBody(tiled);

@@ -69,6 +69,8 @@ struct TiledForm {
 
 /// Gives nothing if the kernel does not have that shape.
 std::optional<TiledForm> tiledFormOf(const KernelForm& form);
+/// The same for the last of any number of stages, if the results read no other.
+std::optional<TiledForm> lastStageOf(const KernelForm& form);
 
 /// Whether each of `conditions` is >= 0 at `point`.
 ir::Scalar allOf(const std::vector<ir::Index>& conditions, const ir::Point& point);

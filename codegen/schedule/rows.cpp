@@ -7,7 +7,6 @@
 //               for column:  y[row, column] = e[column] / s
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "codegen/schedule/element_emitter.h"
 #include "codegen/schedule/lanes.h"
@@ -24,12 +23,6 @@ using namespace ir;
 constexpr int64_t kCyclesPerUnit = 2000;
 /// Elements that a row of gathers may span before they push each other out of L1.
 constexpr int64_t kFarApart = 4096;
-
-bool hasGuard(Scalar scalar) {
-  bool found = false;
-  forEachPart(scalar, [&](Scalar part) { found |= part.kind() == Scalar::Kind::Guard; });
-  return found;
-}
 
 class RowSchedule {
  public:
@@ -163,24 +156,6 @@ class RowSchedule {
     return ceilDiv(rows * perRow, nativeWidth(emitter_.target(), DType::F32));
   }
 
-  /// Keeps each function of the row that a reduction needs too, as a softmax does its exponentials.
-  void keepCostlyParts(Scalar value, Index along) {
-    if (hasGuard(value)) return;
-    std::unordered_set<Scalar> reduced;
-    for (const Scalar load : loadsOf(value)) {
-      const Stage* stage = form().stageOf(load);
-      if (stage == nullptr || stage->extents != Shape{along.atom()->extent()}) continue;
-      Point point = load.subscripts();
-      point.push_back(along);
-      forEachPart(at(stage->body, point), [&](Scalar part) { reduced.insert(part); });
-    }
-    forEachPart(value, [&](Scalar part) {
-      if (isMathFunction(part) && part.dependsOn(along) && reduced.contains(part)) {
-        emitter_.keep(part, along);
-      }
-    });
-  }
-
   void emitFrom(size_t level, const Point& point) {
     if (level < order_.size()) {
       emitLoop(level, 0, shape_[order_[level]], point);
@@ -192,7 +167,8 @@ class RowSchedule {
   void emitLoop(size_t level, Index begin, Index end, Point point) {
     const int which = order_[level];
     const bool isWholeRow = level == rowAxes_ && level + 1 == order_.size();
-    if (isWholeRow && which == vectorAxis_) keepCostlyParts(at(values_[0], point), axis(which));
+    if (isWholeRow && which == vectorAxis_)
+      emitter_.keepCostlyParts(at(values_[0], point), axis(which));
     emitter_.hoist(at(values_[0], point));
     forEachVector(emitter_.builder(), begin, end, shape_[which],
                   which == vectorAxis_ ? widths_ : std::vector{1}, [&](Index subscript, int) {

@@ -15,6 +15,9 @@ namespace onnx2so::codegen {
 std::optional<loop::Program> scheduleContraction(const KernelForm& form, const TiledForm& tiled,
                                                  const ir::Target& target);
 
+/// Two contractions, and a softmax or the like between them. Gives nothing for any other kernel.
+std::optional<loop::Program> scheduleAttention(const KernelForm& form, const ir::Target& target);
+
 /// Pooling and depthwise convolution. Gives nothing unless the channels are contiguous.
 std::optional<loop::Program> scheduleWindow(const KernelForm& form, const TiledForm& tiled,
                                             const ir::Target& target);

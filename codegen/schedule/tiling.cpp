@@ -12,15 +12,29 @@ using ir::Target;
 /// Each row needs a general register for its address.
 constexpr int kMaxRows = 8;
 
-RegisterTile registerTileFor(const Target& target, ir::DType type, Index columns) {
+RegisterTile registerTileFor(const Target& target, ir::DType type, Index columns, int products) {
   const int width = nativeWidth(target, type);
   const Index padded = ceilDiv(columns, Target::kPanelWidth) * Target::kPanelWidth;
   int vectors = target.vectorRegisters / 8;
   while (columns.isConstant() && mod(padded, vectors * width) != 0) --vectors;
   // Besides the accumulators: a row of the second operand, an element of the first, and the
   // product if it is not added at once.
-  const int spare = vectors + (target.hasFusedMultiplyAdd && isFloat(type) ? 1 : 2);
-  return {std::min((target.vectorRegisters - spare) / vectors, kMaxRows), vectors, width};
+  const bool isBytes = products == Target::kBytesPerDot;
+  const bool isOneStep =
+      isBytes ? target.byteDot != ir::ByteDot::None : target.hasFusedMultiplyAdd && isFloat(type);
+  int spare = vectors + (isOneStep ? 1 : 2);
+  // Bytes that are widened first take twice the registers.
+  if (isBytes && !isOneStep) spare *= 2;
+  return {std::min((target.vectorRegisters - spare) / vectors, kMaxRows), vectors, width, products};
+}
+
+RegisterTile widestTileFor(const Target& target, ir::DType type) {
+  return registerTileFor(target, type, target.vectorRegisters * Target::kPanelWidth);
+}
+
+int64_t evenShare(Index count, int64_t most) {
+  if (!count.isConstant()) return most;
+  return std::max<int64_t>(ceilDiv(count, ceilDiv(count, most)).value(), 1);
 }
 
 RowTiling::RowTiling(Index rows, int maxHeight) : rows_(rows), tiles_(ceilDiv(rows, maxHeight)) {
@@ -36,6 +50,23 @@ RowTiling::RowTiling(Index rows, int maxHeight) : rows_(rows), tiles_(ceilDiv(ro
   for (int height = 1; height < maxHeight; ++height) {
     const Index mismatch = min(max(left - height, height - left), 1);
     if (mismatch != 1) runs_.push_back({height, full, full + 1 - mismatch});
+  }
+}
+
+RowTiling::Block RowTiling::blockAt(loop::Builder& builder, Index number,
+                                    int64_t tilesPerBlock) const {
+  const Index begin = number * tilesPerBlock, end = min(begin + tilesPerBlock, tiles_);
+  return {begin, end, builder.let(firstRowOf(begin), rows_), firstRowOf(end)};
+}
+
+void RowTiling::forEachTile(loop::Builder& builder, const Block& block,
+                            const std::function<void(const Tile&)>& body, int maxHeight) const {
+  for (const Run& run : runs_) {
+    if (run.height > maxHeight) continue;
+    builder.loop(max(block.begin, run.begin), min(block.end, run.end), tiles_, [&](Index tile) {
+      const Index row = firstRowOf(run.begin) + (tile - run.begin) * run.height;
+      body({tile - block.begin, builder.let(row, rows_), run.height});
+    });
   }
 }
 

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <climits>
+#include <functional>
 #include <vector>
 
-#include "ir/dtype.h"
-#include "ir/expr/index.h"
+#include "codegen/loop/builder.h"
 #include "ir/target.h"
 
 namespace onnx2so::codegen {
@@ -13,13 +14,21 @@ struct RegisterTile {
   int rows;
   int vectors;
   int width;
+  /// The products that one step adds to each lane; see ir::productsPerLane.
+  int products = 1;
 
   int columns() const { return vectors * width; }
 };
 
 /// 6 x 16 floats on AVX2 and NEON, and up to 6 x 64 on AVX-512. A tile wider than one panel covers
 /// a whole number of panels, and divides the `columns` that share their input, padded to panels.
-RegisterTile registerTileFor(const ir::Target& target, ir::DType type, ir::Index columns);
+/// `type` is that of the sums.
+RegisterTile registerTileFor(const ir::Target& target, ir::DType type, ir::Index columns,
+                             int products = 1);
+RegisterTile widestTileFor(const ir::Target& target, ir::DType type);
+
+/// The size of the parts when `count` is cut evenly into as few as can be, of at most `most`.
+int64_t evenShare(ir::Index count, int64_t most);
 
 /// Cuts the rows of a contraction into tiles, with none computed twice or in vain.
 ///
@@ -28,20 +37,34 @@ RegisterTile registerTileFor(const ir::Target& target, ir::DType type, ir::Index
 /// height.
 class RowTiling {
  public:
+  /// The tiles [begin, end), and their rows.
+  struct Block {
+    ir::Index begin, end, firstRow, endRow;
+  };
+
+  struct Tile {
+    ir::Index placeInBlock, firstRow;
+    int height;
+  };
+
+  RowTiling(ir::Index rows, int maxHeight);
+
+  ir::Index tiles() const { return tiles_; }
+  Block blockAt(loop::Builder& builder, ir::Index number, int64_t tilesPerBlock) const;
+  /// Emits `body` once for each height, but for those above `maxHeight`, which must not occur.
+  void forEachTile(loop::Builder& builder, const Block& block,
+                   const std::function<void(const Tile&)>& body, int maxHeight = INT_MAX) const;
+
+ private:
   /// The tiles [begin, end) have `height` rows.
   struct Run {
     int height;
     ir::Index begin, end;
   };
 
-  RowTiling(ir::Index rows, int maxHeight);
-
-  ir::Index tiles() const { return tiles_; }
-  const std::vector<Run>& runs() const { return runs_; }
   /// Also for one past the last tile.
   ir::Index firstRowOf(ir::Index tile) const;
 
- private:
   ir::Index rows_, tiles_;
   std::vector<Run> runs_;
 };

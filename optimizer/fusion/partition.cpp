@@ -15,6 +15,11 @@
 // arise. Views cost nothing and are copied into every group that reads them. So is a map that
 // decodes constants, which a contraction evaluates as it packs each panel of its weights.
 //
+// Before all that, each attention ("optimizer/fusion/attention.h") becomes one tiled anchor. It
+// copies its operands before it multiplies them, and evaluates light maps on the way.
+//
+// A map that widens bytes goes with its reader if it can, so that it is the bytes that are stored.
+//
 // The epilogue of a product of gates ("ir/gates.h") may have several results, as an LSTM cell has.
 // It ends before anything else reads one of them, so no cycle can arise there either.
 
@@ -30,6 +35,8 @@
 #include "ir/expr/substitution.h"
 #include "ir/gates.h"
 #include "optimizer/analysis/dataflow.h"
+#include "optimizer/fusion/attention.h"
+#include "optimizer/fusion/light_maps.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -62,8 +69,10 @@ struct Access {
 
 struct Draft {
   /// Nodes; the greatest is the root.
-  std::set<int> members;
+  std::set<int> members{};
   bool tiled = false;
+  bool isAttention = false;
+  bool hasWindow = false;
   /// The axes of the result that tell its rows apart, once something is computed per row.
   std::optional<std::set<int>> row{};
   int nextAxis = 0;
@@ -94,12 +103,6 @@ bool onlyChangesLayout(const TensorType& type, const Definition& view) {
          view.body.subscripts() == axesOf(type.shape);
 }
 
-/// Whether it stands for weights that were not worth storing, such as dequantised ones.
-bool decodesConstants(const Operation& op) {
-  return op.is<Map>() && !op.operands.empty() && staticDims(op.tensorType().shape) &&
-         std::ranges::all_of(op.operands, &Operation::is<Constant>);
-}
-
 /// `op` with what it needs to be copied into a function: a `get_item` brings its `split`.
 void appendOperation(std::vector<Value>& operations, Value op) {
   if (op->is<GetItem>() && std::ranges::find(operations, op->operands[0]) == operations.end()) {
@@ -116,9 +119,17 @@ class Partitioner {
   std::vector<Group> run() {
     const int count = static_cast<int>(nodes().size());
     for (int node = 0; node < count; ++node) perRow_[node] = isPerRow(node);
+    for (int node = 0; node < count; ++node) claimAttention(node);
     // Where two anchors meet, as in a residual block, the later one gets the sum.
     for (int node = count; node-- > 0;) {
-      if (isTiled(anchorOf(*nodes()[node].op))) claimEpilogue(node);
+      const bool endsAttention =
+          claimedBy_[node] != kNobody && *drafts_[claimedBy_[node]].members.rbegin() == node;
+      if (!isTiled(anchorOf(*nodes()[node].op))) continue;
+      if (endsAttention) {
+        claim(claimedBy_[node], plainEpilogueOf(node));
+      } else if (claimedBy_[node] == kNobody) {
+        claimEpilogue(node);
+      }
     }
     for (int node = count; node-- > 0;) place(node);
     std::vector<Group> groups;
@@ -153,6 +164,13 @@ class Partitioner {
     });
   }
 
+  bool belongsToReader(int node) const {
+    const auto& [op, definition, readers, escapes] = nodes()[node];
+    if (escapes || readers.size() != 1 || !widensBytes(*op)) return false;
+    const Anchor anchor = anchorOf(*nodes()[readers[0]].op);
+    return !isTiled(anchor) || anchor == Anchor::Window;
+  }
+
   /// Takes readers in order, and keeps them up to the last that post-dominates the anchor.
   std::set<int> plainEpilogueOf(int anchor) const {
     std::set<int> taken, kept, waiting{anchor};
@@ -160,7 +178,7 @@ class Partitioner {
       const int node = waiting.extract(waiting.begin()).value();
       if (node != anchor && !continuesEpilogue(node, taken)) break;
       taken.insert(node);
-      if (waiting.empty()) kept = taken;
+      if (waiting.empty() && !belongsToReader(node)) kept = taken;
       if (nodes()[node].escapes) break;
       waiting.insert(nodes()[node].readers.begin(), nodes()[node].readers.end());
     }
@@ -198,11 +216,24 @@ class Partitioner {
     return taken;
   }
 
+  void claim(int draft, const std::set<int>& members) {
+    for (const int node : members) claimedBy_[node] = draft;
+    drafts_[draft].members.insert(members.begin(), members.end());
+  }
+
+  void claimAttention(int first) {
+    const std::set<int> members = attentionFrom(flow_, first);
+    const auto isTaken = [&](int node) { return claimedBy_[node] != kNobody; };
+    if (members.empty() || std::ranges::any_of(members, isTaken)) return;
+    drafts_.push_back({.tiled = true, .isAttention = true});
+    claim(static_cast<int>(drafts_.size()) - 1, members);
+  }
+
   void claimEpilogue(int anchor) {
-    std::optional<std::set<int>> members = gatedEpilogueOf(anchor);
-    if (!members) members = plainEpilogueOf(anchor);
-    for (const int node : *members) claimedBy_[node] = static_cast<int>(drafts_.size());
-    drafts_.push_back({.members = std::move(*members), .tiled = true});
+    const std::optional<std::set<int>> gated = gatedEpilogueOf(anchor);
+    drafts_.push_back(
+        {.tiled = true, .hasWindow = anchorOf(*nodes()[anchor].op) == Anchor::Window});
+    claim(static_cast<int>(drafts_.size()) - 1, gated ? *gated : plainEpilogueOf(anchor));
   }
 
   void place(int node) {
@@ -257,6 +288,8 @@ class Partitioner {
       if (!definition.isView() && decodesConstants(*nodes()[node].op)) {
         return std::ranges::all_of(accesses, &Access::forWeights);
       }
+      if (draft.isAttention && isLightMap(*nodes()[node].op)) return true;
+      if (draft.hasWindow && widensBytes(*nodes()[node].op)) return true;
       return definition.isView() && !onlyChangesLayout(typeOf(node), definition);
     }
     if (definition.isView() || rowOf(draft, node, accesses)) return true;
@@ -327,7 +360,8 @@ class Partitioner {
   bool canOverwrite(int place, Value input) {
     const Draft& draft = drafts_[place];
     const TensorType &result = typeOf(*draft.members.rbegin()), &type = input->tensorType();
-    if (draft.row || type.element != result.element || type.storedBytes() != result.storedBytes()) {
+    if (draft.row || draft.isAttention || type.element != result.element ||
+        type.storedBytes() != result.storedBytes()) {
       return false;
     }
     return std::ranges::all_of(accesses_[input][place], [&](const Access& access) {

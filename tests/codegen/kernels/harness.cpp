@@ -9,11 +9,12 @@ namespace {
 
 using namespace ir;
 
-Target hostWith(int vectorBytes, int vectorRegisters) {
+Target hostWith(int vectorBytes, int vectorRegisters, ByteDot byteDot) {
   Target target = hostTarget();
   target.vectorBytes = vectorBytes;
   target.vectorRegisters = vectorRegisters;
   target.hasFusedMultiplyAdd = true;
+  target.byteDot = byteDot;
   // Small caches make small tests take the paths of large layers.
   target.l1Bytes = 4096;
   target.l2Bytes = 16384;
@@ -29,9 +30,9 @@ std::vector<Machine> machines() {
   const char* baseline = architecture == Architecture::X86_64 ? "x86-64" : "generic";
   return {{"Host", hostTarget()},
           {"Baseline", codegen::targetForCpu(architecture, baseline)},
-          {"Avx2", hostWith(32, 16)},
-          {"Avx512", hostWith(64, 32)},
-          {"Neon", hostWith(16, 32)}};
+          {"Avx2", hostWith(32, 16, ByteDot::None)},
+          {"Avx512", hostWith(64, 32, ByteDot::UnsignedBySigned)},
+          {"Neon", hostWith(16, 32, ByteDot::SignedBySigned)}};
 }
 
 Module moduleOf(const std::function<std::vector<Tensor>(Builder&)>& build) {

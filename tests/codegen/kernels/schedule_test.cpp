@@ -1,15 +1,12 @@
-// Each schedule against the reference evaluation, on seeded shapes that fit no tile. Set
-// ONNX2SO_TEST_SEEDS to try more than CI does.
+// Each schedule against the reference evaluation, on seeded shapes that fit no tile.
 
 #include <gmock/gmock.h>
-
-#include <cstdlib>
 
 #include "ir/definition.h"
 #include "ir/interpreter/interpreter.h"
 #include "ir/text/print.h"
 #include "optimizer/memory/plan_memory.h"
-#include "tests/codegen/kernels/harness.h"
+#include "tests/codegen/kernels/schedules.h"
 #include "tests/support/ir_text.h"
 #include "tests/support/random_program.h"
 
@@ -17,40 +14,6 @@ namespace onnx2so::test {
 namespace {
 
 using namespace ir;
-
-class Schedules : public testing::TestWithParam<Machine> {
- protected:
-  /// Calls `check` with dice and a level. Each machine gets seeds of its own.
-  static void forEachSeed(int count, const std::function<void(Dice&, int level)>& check) {
-    const char* asked = std::getenv("ONNX2SO_TEST_SEEDS");
-    for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : count); ++seed) {
-      SCOPED_TRACE("seed " + std::to_string(seed));
-      Dice dice(seed * 1000 + GetParam().name.front() + GetParam().name.back());
-      check(dice, seed % 4 == 3 ? dice.below(3) : 3);
-    }
-  }
-
-  static const Target& target() { return GetParam().target; }
-};
-
-/// A constant size, or now and then a symbol that takes that size and another one.
-class SizeDrawer {
- public:
-  explicit SizeDrawer(Dice& dice) : dice_(&dice) {}
-
-  Index draw(int64_t low, int64_t high) {
-    if (!dice_->oneIn(3)) return dice_->between(low, high);
-    const std::string name = "s" + std::to_string(sizes_[0].size());
-    for (Sizes& sizes : sizes_) sizes[name] = dice_->between(low, high);
-    return Index::symbol(name);
-  }
-
-  const std::vector<Sizes>& sizes() const { return sizes_; }
-
- private:
-  Dice* dice_;
-  std::vector<Sizes> sizes_{3};
-};
 
 /// Nothing, a light epilogue, a residual, or one too heavy for the registers. `axis` has the bias.
 Tensor withEpilogue(Tensor x, int axis, Dice& dice) {
@@ -70,24 +33,6 @@ Tensor channelsLast(Tensor x, Dice& dice) {
   shape[0] = shape[1] = x.dim(1);
   const Tensor mixer = weights(x.builder(), dice, shape, 0.3);
   return conv(x, mixer, std::vector<WindowAxis>(x.rank() - 2), 1);
-}
-
-struct Window {
-  Shape image, taps;
-  std::vector<WindowAxis> axes;
-};
-
-Window drawWindow(Dice& dice, SizeDrawer& drawer, Index channels) {
-  Window window{{drawer.draw(1, 2), channels}, {}, {}};
-  const int rank = dice.pick({1, 2, 2, 2, 3});
-  for (int k = 0; k < rank; ++k) {
-    const int64_t taps = rank == 3 ? dice.between(1, 2) : dice.pick({1, 2, 3, 3, 5});
-    const int64_t dilation = dice.pick({1, 1, 2}), reach = (taps - 1) * dilation + 1;
-    window.axes.push_back({dice.pick({1, 1, 2, 3}), dilation, dice.below(taps), dice.below(taps)});
-    window.taps.emplace_back(taps);
-    window.image.push_back(drawer.draw(reach, reach + (k + 1 == rank ? 30 : 6)));
-  }
-  return window;
 }
 
 Tensor convolve(Tensor x, const Window& window, int64_t filters, int64_t groups, Dice& dice) {
@@ -339,9 +284,6 @@ TEST_P(Schedules, RandomPrograms) {
     EXPECT_TRUE(matchesReference(randomProgram(dice.bits()), target(), level, sizes, {1e-4, 1e-4}));
   });
 }
-
-INSTANTIATE_TEST_SUITE_P(On, Schedules, testing::ValuesIn(machines()),
-                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace onnx2so::test

@@ -1,0 +1,265 @@
+// Attention, with scores that never leave the cache. A unit of work is some blocks of one head:
+//
+//     pack the keys and the values into panels
+//     for block of queries:
+//       scores = queries * keys         register tiles
+//       for row: weights = f(scores)    whatever the model does there, by the element emitter
+//       result = weights * values       register tiles, and then the epilogue
+//
+// The model's own arithmetic makes the weights, so every spelling keeps its behaviour on a row that
+// is wholly masked. With very few queries, as in decoding, packing would cost more than it saves,
+// and the keys and values are read where they lie.
+
+#include "codegen/schedule/attention_form.h"
+#include "codegen/schedule/lanes.h"
+#include "codegen/schedule/panel.h"
+#include "codegen/schedule/schedules.h"
+#include "codegen/schedule/tasks.h"
+#include "codegen/schedule/tile_sums.h"
+#include "ir/expr/substitution.h"
+
+namespace onnx2so::codegen {
+namespace {
+
+using namespace ir;
+using loop::Address;
+using Block = RowTiling::Block;
+
+constexpr int64_t kFewestRowsToPack = 4;
+constexpr int64_t kTilesPerBlock = 4;
+constexpr int64_t kBlocksPerUnit = 8;
+/// So many steps of a panel stay in L1 for all the tiles of a block.
+constexpr int64_t kStepsPerChunk = 64;
+/// A rough count of the vector instructions from a score to its weight.
+constexpr int64_t kSoftmaxCost = 40;
+
+/// The rows of a block, in scratch.
+struct Rows {
+  Address start;
+  Index pitch;
+
+  Address at(Index row, Index column = 0) const { return start + (row * pitch + column); }
+};
+
+class AttentionSchedule {
+ public:
+  AttentionSchedule(const KernelForm& form, const AttentionForm& attention, const Target& target)
+      : emitter_(form, target),
+        attention_(attention),
+        type_(attention.output.stage->type),
+        rows_(type_.shape[type_.rank() - 2]),
+        columns_(type_.shape.back()),
+        tile_(widestTileFor(target, type_.element)),
+        tiling_(rows_, tile_.rows),
+        queries_(allocateRows(attention.depth)),
+        scores_(allocateRows(attention.keys)),
+        sums_(allocateRows(columns_)),
+        keys_(builder().allocate(type_.element, padded(attention.keys) * attention.depth)),
+        values_(builder().allocate(type_.element, padded(columns_) * attention.keys)) {}
+
+  loop::Program run() {
+    const Index blocks = ceilDiv(tiling_.tiles(), kTilesPerBlock);
+    const int64_t perUnit = evenShare(blocks, kBlocksPerUnit);
+    const Shape heads(type_.shape.begin(), type_.shape.end() - 2);
+    Shape units = heads;
+    units.push_back(ceilDiv(blocks, perUnit));
+    const Index unitRows = max(min(rows_, perUnit * kTilesPerBlock * tile_.rows), 2);
+    const Index perKey = attention_.depth + columns_ + kSoftmaxCost;
+    const Index cycles = floorDiv(unitRows * attention_.keys * perKey, 2 * tile_.width);
+
+    // A thread's next unit is usually of the same head.
+    const loop::Variable packedHead(builder().valueOf(-1));
+    return forEachUnit(builder(), units, cycles, [&](const Point& unit) {
+      batch_.assign(unit.begin(), unit.end() - 1);
+      emitter_.when(packs(), [&] {
+        const loop::Value head = builder().valueOf(linearize(batch_, heads));
+        builder().branch(packedHead.get() < head, [&] { packKeysAndValues(); });
+        packedHead.set(head);
+      });
+      const Index first = unit.back() * perUnit;
+      builder().loop(first, min(first + perUnit, blocks), blocks, [&](Index number) {
+        emitBlock(tiling_.blockAt(builder(), number, kTilesPerBlock));
+      });
+    });
+  }
+
+ private:
+  loop::Builder& builder() { return emitter_.builder(); }
+  Scalar packs() const { return nonNegative(rows_ - kFewestRowsToPack); }
+  Index padded(Index columns) const { return ceilDiv(columns, tile_.columns()) * tile_.columns(); }
+  Index columnAxis() const { return axesOf(type_.shape).back(); }
+
+  /// One more vector in each row keeps the rows of a tile out of each other's cache sets.
+  Rows allocateRows(Index columns) {
+    const Index pitch = padded(columns) + tile_.width;
+    return {builder().allocate(type_.element, pitch * kTilesPerBlock * tile_.rows), pitch};
+  }
+
+  /// `key` and `k` stay as they are.
+  Point pointAt(Index row, Index column = 0) const {
+    Point point = batch_;
+    point.insert(point.end(), {row, column});
+    return point;
+  }
+
+  ComputedMatrix keys() const {
+    return {at(attention_.keyElement, pointAt(0)), attention_.k, attention_.depth, attention_.key,
+            attention_.keys};
+  }
+
+  ComputedMatrix values() const {
+    return {at(*attention_.output.weight, pointAt(0, columnAxis())), attention_.key,
+            attention_.keys, columnAxis(), columns_};
+  }
+
+  /// Visits each panel of a matrix that is packed at `start`. If the number of columns is known,
+  /// the last panel has no more vectors than it needs.
+  void forEachPanel(const ComputedMatrix& matrix, const Address& start,
+                    const std::function<void(const RegisterTile&, const Panel&, Index)>& visit) {
+    const auto visitAt = [&](const RegisterTile& tile, Index first) {
+      visit(tile, Panel(tile, start + first * matrix.depth), first);
+    };
+    const int64_t rest = matrix.columns.constant().value_or(0) % tile_.columns();
+    const Index whole = ceilDiv(matrix.columns - rest, tile_.columns());
+    builder().loop(whole, [&](Index panel) { visitAt(tile_, panel * tile_.columns()); });
+    RegisterTile narrow = tile_;
+    narrow.vectors = static_cast<int>(ceilDiv(Index(rest), tile_.width).value());
+    if (rest != 0) visitAt(narrow, whole * tile_.columns());
+  }
+
+  void packKeysAndValues() {
+    const auto pack = [&](const ComputedMatrix& matrix, const Address& start) {
+      forEachPanel(matrix, start, [&](const RegisterTile&, const Panel& panel, Index first) {
+        panel.pack(emitter_, matrix, first);
+      });
+    };
+    pack(keys(), keys_);
+    pack(values(), values_);
+  }
+
+  void emitBlock(const Block& block) {
+    const auto forEachRow = [&](const std::function<void(Index row, Index place)>& body) {
+      builder().loop(block.firstRow, block.endRow, rows_,
+                     [&](Index row) { body(row, row - block.firstRow); });
+    };
+    emitter_.when(packs(), [&] {
+      forEachRow([&](Index row, Index place) { copyQuery(row, queries_.at(place)); });
+      multiply(block, queries_, keys(), keys_, scores_);
+    });
+    emitter_.when(nonNegative(attention_.keys - 1), [&] {
+      forEachRow([&](Index row, Index place) {
+        emitter_.when(!packs(), [&] { scoreInPlace(row, scores_.at(place)); });
+        weigh(row, scores_.at(place));
+      });
+    });
+    emitter_.when(packs(), [&] { multiply(block, scores_, values(), values_, sums_); });
+    forEachRow([&](Index row, Index place) {
+      emitter_.when(!packs(), [&] { sumInPlace(scores_.at(place), sums_.at(place)); });
+      forEachVector(
+          builder(), 0, columns_, columns_, {tile_.width, 1}, [&](Index column, int lanes) {
+            const Address sum = sums_.at(place, column - laneAxis(lanes));
+            emitter_.finish(attention_.output, pointAt(row, column), {builder().load(sum, lanes)});
+          });
+    });
+  }
+
+  void copyQuery(Index row, const Address& to) {
+    const Scalar query = at(attention_.query, pointAt(row));
+    forEachVector(builder(), 0, attention_.depth, attention_.depth, {tile_.width, 1},
+                  [&](Index k, int lanes) {
+                    const Scalar part = Substitution().set(attention_.k, k)(query);
+                    builder().store(to + (k - laneAxis(lanes)), splat(emitter_.emit(part), lanes));
+                  });
+  }
+
+  /// result = left * right, where `right` has been packed at `start`.
+  void multiply(const Block& block, const Rows& left, const ComputedMatrix& right,
+                const Address& start, const Rows& result) {
+    const bool isOneChunk = provablyLessEqual(right.depth, 2 * kStepsPerChunk);
+    forEachPanel(right, start, [&](const RegisterTile& tile, const Panel& panel, Index first) {
+      const Rows columns{result.at(0, first), result.pitch};
+      if (isOneChunk) return multiplyChunk(block, tile, left, panel, right.depth, columns, false);
+      builder().loop(kTilesPerBlock * tile.rows, [&](Index row) {
+        builder().store(columns.at(row), builder().literal(type_.element, {}, tile.columns()));
+      });
+      builder().loop(ceilDiv(right.depth, kStepsPerChunk), [&](Index chunk) {
+        const Index done = chunk * kStepsPerChunk;
+        const Index steps =
+            builder().let(min(right.depth - done, kStepsPerChunk), kStepsPerChunk + 1);
+        multiplyChunk(block, tile, {left.at(0, done), left.pitch}, panel.after(done), steps,
+                      columns, true);
+      });
+    });
+  }
+
+  void multiplyChunk(const Block& block, const RegisterTile& tile, const Rows& left,
+                     const Panel& panel, Index steps, const Rows& result, bool accumulates) {
+    tiling_.forEachTile(builder(), block, [&](const RowTiling::Tile& rows) {
+      const Index place = rows.firstRow - block.firstRow;
+      TileSums sums(builder(), tile, rows.height, type_.element);
+      sums.add(
+          steps, [&](int r, Index step) { return builder().load(left.at(place + r, step), 1); },
+          [&](int v, Index step) { return panel.load(builder(), v, step); });
+      sums.forEach([&](int r, int v, loop::Value sum) {
+        const Address to = result.at(place + r, v * tile.width);
+        builder().store(to, accumulates ? sum + builder().load(to, tile.width) : sum);
+      });
+    });
+  }
+
+  void scoreInPlace(Index row, const Address& scores) {
+    builder().loop(attention_.keys, [&](Index key) {
+      Point point = pointAt(row);
+      point.push_back(key);
+      builder().store(scores + key, emitter_.emit(at(attention_.score, point)));
+    });
+  }
+
+  /// Turns a row of scores into weights.
+  void weigh(Index row, const Address& scores) {
+    const Scalar weight = at(attention_.output.input, pointAt(row));
+    emitter_.remember(at(attention_.score, pointAt(row)), attention_.key, scores);
+    emitter_.keepCostlyParts(weight, attention_.key);
+    emitter_.storeRow(weight, attention_.key, scores);
+  }
+
+  void sumInPlace(const Address& weights, const Address& result) {
+    const ComputedMatrix matrix = values();
+    forEachVector(builder(), 0, columns_, columns_, {4 * tile_.width, tile_.width, 1},
+                  [&](Index column, int lanes) {
+                    const int width = std::min(lanes, tile_.width);
+                    const Index first = column - laneAxis(lanes);
+                    TileSums sums(builder(), {1, lanes / width, width}, 1, type_.element);
+                    sums.add(
+                        matrix.depth,
+                        [&](int, Index key) { return builder().load(weights + key, 1); },
+                        [&](int v, Index key) {
+                          return emitter_.emit(matrix.at(key, first + v * width + laneAxis(width)));
+                        });
+                    sums.forEach([&](int, int v, loop::Value sum) {
+                      builder().store(result + (first + v * width), sum);
+                    });
+                  });
+  }
+
+  ElementEmitter emitter_;
+  const AttentionForm& attention_;
+  const TensorType& type_;
+  Index rows_, columns_;
+  RegisterTile tile_;
+  RowTiling tiling_;
+  Rows queries_, scores_, sums_;
+  Address keys_, values_;
+  /// The head that is being emitted.
+  Point batch_;
+};
+
+}  // namespace
+
+std::optional<loop::Program> scheduleAttention(const KernelForm& form, const Target& target) {
+  const std::optional<AttentionForm> attention = attentionFormOf(form);
+  if (!attention) return std::nullopt;
+  return AttentionSchedule(form, *attention, target).run();
+}
+
+}  // namespace onnx2so::codegen

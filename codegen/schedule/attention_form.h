@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+
+#include "codegen/schedule/kernel_form.h"
+
+namespace onnx2so::codegen {
+
+/// A kernel whose first stage multiplies queries by keys, and whose last multiplies weights by
+/// values. The weights come from the scores of their own row, through any reductions of that row:
+///
+///     score[batch..., row, key]     = sum over k of query * keyElement
+///     result[batch..., row, column] = sum over key of output.input * output.weight
+///
+/// Every expression is in the axes of the last stage, followed by `key` and `k`.
+struct AttentionForm {
+  TiledForm output;
+  /// The load of the first stage.
+  ir::Scalar score;
+  ir::Scalar query, keyElement;
+  ir::Index key, keys;
+  /// The axis is 0 if the depth is 1.
+  ir::Index k, depth;
+};
+
+/// Gives nothing if the kernel does not have that shape.
+std::optional<AttentionForm> attentionFormOf(const KernelForm& form);
+
+}  // namespace onnx2so::codegen

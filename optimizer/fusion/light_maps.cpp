@@ -1,0 +1,48 @@
+#include "optimizer/fusion/light_maps.h"
+
+#include <algorithm>
+
+namespace onnx2so::transform {
+namespace {
+
+using namespace ir;
+
+constexpr int kMaxParts = 8;
+
+/// The one load of a light map that is not the same for all elements.
+std::optional<Scalar> sourceOfLightMap(const Operation& op) {
+  const auto* map = op.as<Map>();
+  if (map == nullptr) return std::nullopt;
+  std::vector<Scalar> sources;
+  int parts = 0;
+  bool isPlain = true;
+  forEachPart(map->body, [&](Scalar part) {
+    ++parts;
+    if (part.kind() == Scalar::Kind::Load) {
+      if (!part.variables().empty()) sources.push_back(part);
+      isPlain &= std::ranges::none_of(part.subscripts(), &Index::readsData);
+    } else if (!part.isConstant()) {
+      using enum Arithmetic;
+      isPlain &= part.is(Cast) || part.is(Add) || part.is(Sub) || part.is(Mul) || part.is(Div);
+    }
+  });
+  if (!isPlain || sources.size() != 1 || parts > kMaxParts) return std::nullopt;
+  return sources[0];
+}
+
+}  // namespace
+
+bool decodesConstants(const Operation& op) {
+  return op.is<Map>() && !op.operands.empty() && staticDims(op.tensorType().shape) &&
+         std::ranges::all_of(op.operands, &Operation::is<Constant>);
+}
+
+bool isLightMap(const Operation& op) { return sourceOfLightMap(op).has_value(); }
+
+bool widensBytes(const Operation& op) {
+  const std::optional<Scalar> source = sourceOfLightMap(op);
+  return source && isInteger(source->type()) && byteSize(source->type()) == 1 &&
+         byteSize(op.tensorType().element) > 1;
+}
+
+}  // namespace onnx2so::transform

@@ -1,0 +1,17 @@
+// Maps that are cheap enough for a tiled kernel to evaluate as it reads its operands.
+#pragma once
+
+#include "ir/operation.h"
+
+namespace onnx2so::transform {
+
+/// Whether it stands for weights that were not worth storing, such as dequantised ones.
+bool decodesConstants(const ir::Operation& op);
+
+/// Whether `op` only scales, shifts or converts one tensor.
+bool isLightMap(const ir::Operation& op);
+
+/// Whether it is a light map from bytes to something wider, which is better not stored.
+bool widensBytes(const ir::Operation& op);
+
+}  // namespace onnx2so::transform
