@@ -5,6 +5,7 @@
 #include "ir/expr/substitution.h"
 #include "ir/rewriter.h"
 #include "optimizer/passes.h"
+#include "optimizer/transform/small_integers.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -15,15 +16,17 @@ using namespace ir;
 constexpr int kMaxDecodingSteps = 4;
 
 /// The order in which a kernel walks its weights: the axes `outer`, then the panels that `column`
-/// is cut into, then the axes `inner`, and last the columns of one panel.
+/// is cut into, then the axes `inner`, and last the columns of one panel. Each of those has
+/// `together` neighbours along the last of `inner`.
 struct Walk {
   std::vector<int> outer;
   int column;
   std::vector<int> inner;
+  int together = 1;
 };
 
 Layout inPanels(const Shape& shape, const Walk& walk) {
-  const auto& [outer, column, inner] = walk;
+  const auto& [outer, column, inner, together] = walk;
   const Point axes = axesOf(shape);
   Layout layout;
   const auto push = [&](Index subscript, Index extent) {
@@ -32,8 +35,12 @@ Layout inPanels(const Shape& shape, const Walk& walk) {
   };
   for (const int axis : outer) push(axes[axis], shape[axis]);
   push(floorDiv(axes[column], Target::kPanelWidth), ceilDiv(shape[column], Target::kPanelWidth));
-  for (const int axis : inner) push(axes[axis], shape[axis]);
+  for (const int axis : inner) {
+    const int step = axis == inner.back() ? together : 1;
+    push(floorDiv(axes[axis], step), ceilDiv(shape[axis], step));
+  }
   push(mod(axes[column], Target::kPanelWidth), Target::kPanelWidth);
+  if (together > 1) push(mod(axes[inner.back()], together), together);
   return layout;
 }
 
@@ -43,17 +50,21 @@ std::vector<int> range(int first, int end) {
   return values;
 }
 
-Walk walkOf(const Operation& op) {
-  const int rank = op.operands[1]->tensorType().rank();
-  if (op.is<Matmul>()) return {range(0, rank - 2), rank - 1, {rank - 2}};
-  // A convolution sums over its taps, and within a tap over the input channels.
-  std::vector<int> inner = range(2, rank);
-  inner.push_back(1);
-  return {{}, 0, inner};
+Walk walkOf(const Operation& op, const Target& target) {
+  const TensorType& weights = op.operands[1]->tensorType();
+  const int rank = weights.rank();
+  Walk walk{range(0, rank - 2), rank - 1, {rank - 2}};
+  if (op.is<Conv>()) {
+    // It sums over its taps, and within a tap over the input channels.
+    walk = {{}, 0, range(2, rank)};
+    walk.inner.push_back(1);
+  }
+  walk.together = productsPerLane(target, op.operands[0]->tensorType().element, weights.element,
+                                  op.tensorType().element, weights.shape[walk.inner.back()]);
+  return walk;
 }
 
-Layout layoutOfWeights(const Operation& op, const Shape& shape) {
-  Walk walk = walkOf(op);
+Layout layoutOfWeights(const Operation& op, const Shape& shape, Walk walk) {
   if (anchorOf(op) == Anchor::Contraction) return inPanels(shape, walk);
   walk.inner.push_back(walk.column);
   return Layout::permuted(shape, walk.inner);
@@ -99,35 +110,41 @@ std::optional<Walk> walkThrough(const Point& subscripts, const Point& axes, cons
       (placeOf(axis) == 0 ? through.outer : through.inner).push_back(axis);
   }
   std::ranges::stable_sort(through.inner, {}, placeOf);
+  if (!through.inner.empty() && subscripts[through.inner.back()] == axes[walk.inner.back()])
+    through.together = walk.together;
   return through;
 }
 
 /// A contraction decodes each panel as it comes to it, so it is the constants that are packed. For
 /// any other kernel the weights are decoded beforehand, into its layout.
-Value packDecoded(Builder& builder, const Operation& op, const Shape& shape, Definition decoding) {
+Value packDecoded(Builder& builder, const Operation& op, const Shape& shape, const Walk& walk,
+                  Definition decoding) {
   if (anchorOf(op) != Anchor::Contraction) {
-    return builder.add(Map{shape, decoding.body}, decoding.inputs, layoutOfWeights(op, shape));
+    return builder.add(Map{shape, decoding.body}, decoding.inputs,
+                       layoutOfWeights(op, shape, walk));
   }
   for (const Scalar load : loadsOf(decoding.body)) {
     Value& input = decoding.inputs[load.operand()];
-    if (const auto walk = walkThrough(load.subscripts(), axesOf(shape), walkOf(op))) {
-      input = builder.add(input->attributes, {}, inPanels(input->tensorType().shape, *walk));
+    if (const auto through = walkThrough(load.subscripts(), axesOf(shape), walk)) {
+      input = builder.add(input->attributes, {}, inPanels(input->tensorType().shape, *through));
     }
   }
   return builder.add(Map{shape, decoding.body}, decoding.inputs);
 }
 
-Value pack(Rewriter& rewriter, const Operation& op) {
+Value pack(Rewriter& rewriter, const Operation& op, const PassContext& context) {
   if (!op.is<Matmul>() && !op.is<Conv>()) return nullptr;
   std::vector<Value> operands = rewriter.operandsOf(op);
   Value& weights = operands[1];
   const Shape shape = weights->tensorType().shape;
+  const Walk walk = walkOf(op, context.target);
   if (weights->is<Constant>()) {
-    weights = rewriter.builder().add(weights->attributes, {}, layoutOfWeights(op, shape));
+    weights = rewriter.builder().add(weights->attributes, {}, layoutOfWeights(op, shape, walk));
   } else {
-    const std::optional<Definition> decoding = decodingOf(weights, kMaxDecodingSteps);
+    std::optional<Definition> decoding = decodingOf(weights, kMaxDecodingSteps);
     if (!decoding || decoding->inputs.empty() || !staticDims(shape)) return nullptr;
-    weights = packDecoded(rewriter.builder(), op, shape, *decoding);
+    shareBytes(rewriter.builder(), *context.evaluator, *decoding, axesOf(shape)[walk.inner.back()]);
+    weights = packDecoded(rewriter.builder(), op, shape, walk, *decoding);
   }
   return rewriter.copy(op, std::move(operands), op.tensorType().layout);
 }
@@ -135,8 +152,11 @@ Value pack(Rewriter& rewriter, const Operation& op) {
 }  // namespace
 
 Pass packWeights() {
-  return {"PackWeights", [](const Module& module, const PassContext&) {
-            return module.withMain(rewrite(*module.main, pack));
+  return {"PackWeights", [](const Module& module, const PassContext& context) {
+            const auto rule = [&](Rewriter& rewriter, const Operation& op) {
+              return pack(rewriter, op, context);
+            };
+            return module.withMain(rewrite(*module.main, rule));
           }};
 }
 

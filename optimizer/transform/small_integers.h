@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ir/builder.h"
+#include "ir/definition.h"
+#include "ir/interpreter/evaluator.h"
+
+namespace onnx2so::transform {
+
+/// A tensor gives each element a byte. This makes `decoding`, whose inputs are constants, read its
+/// 2-bit and 4-bit integers from bytes that neighbours along its axis `along` share.
+void shareBytes(ir::Builder& builder, const ir::Evaluator& evaluator, ir::Definition& decoding,
+                ir::Index along);
+
+}  // namespace onnx2so::transform
