@@ -31,6 +31,7 @@ std::vector<Pass> table(const std::vector<ir::Pattern>& patterns) {
       lowerReferences(),
       lambdaLift(),
       composeViews(),
+      useIntegerProducts(),
       foldConstant(),
       eliminateCommonSubexpressions(),
       deadCodeElimination(),

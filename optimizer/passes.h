@@ -32,6 +32,12 @@ Pass lambdaLift();
 ///     %u = map (i0, i1) -> %t[i1, i0]      ==>     %x
 Pass composeViews();
 
+/// Computes a matmul or a convolution of 8-bit codes, less their zero points and perhaps scaled, as
+/// one of narrow integers. The sums are exact, and the scales are applied to them.
+///
+///     %y = conv((%x - a) * s, (%w - b) * t)     ==>     %y = f32(conv(%x - a, %w - b)) * (s * t)
+Pass useIntegerProducts();
+
 /// Evaluates, at compile time, what does not depend on a model input.
 ///
 /// A result much larger than its sources (a broadcast, a dequantised weight) is not stored, and
@@ -68,7 +74,8 @@ Pass padShallowConvs();
 
 /// Computes 3 x 3 convolutions with constant filters by Winograd's method, where a cost model says
 /// that pays. It takes up to four times the weights and rounds about twice as coarsely, and an
-/// infinity or a NaN in the input spreads to all the outputs of its tile.
+/// infinity or a NaN in the input spreads to all the outputs of its tile. On I16 it is used only
+/// where it is exact.
 Pass useWinograd();
 
 /// Stores the constant operand of each matmul and convolution in the order that its kernel reads.

@@ -16,6 +16,8 @@ Pass pipeline(const std::vector<ir::Pattern>& patterns) {
       lambdaLift(),
       // Before folding, so that a weight behind several views is copied once.
       fromLevel(1, composeViews()),
+      // Before folding, which would decode small weights, and which sums the columns of the rest.
+      fromLevel(2, useIntegerProducts()),
       fromLevel(1, foldConstant()),
       // Before layouts are chosen, so that equal values cannot be given different ones.
       fromLevel(1, eliminateCommonSubexpressions()),

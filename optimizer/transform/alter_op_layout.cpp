@@ -100,7 +100,9 @@ Value reordered(Builder& builder, Value value, const Order& order) {
 bool needsCopy(Value input, int channelAxis) {
   const TensorType& type = input->tensorType();
   const Point axes = axesOf(type.shape);
-  return nominal(type.shape[channelAxis]) >= kMinChannels &&
+  // Narrow integers are multiplied several channels at a time.
+  const bool isNarrow = isInteger(type.element) && byteSize(type.element) < 4;
+  return nominal(type.shape[channelAxis]) >= (isNarrow ? 2 : kMinChannels) &&
          strideOf(type.offsetOf(axes), axes[channelAxis]) != Index(1);
 }
 

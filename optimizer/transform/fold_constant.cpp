@@ -18,7 +18,8 @@ constexpr int64_t kFreeDecodedBytes = int64_t{16} * 1024;
 /// Results are held until the pass ends. In all they may take this, and some times the weights.
 constexpr int64_t kFreeTotalBytes = int64_t{256} << 20;
 constexpr int64_t kCopiesOfWeights = 4;
-/// The most times that a body may be evaluated for one operation. Views are only copied.
+/// The most times that a body may be evaluated for one operation, unless it is a view or one pass
+/// over quantised weights.
 constexpr int64_t kMaxSteps = int64_t{1} << 26;
 /// The operations of a serial program are followed one by one.
 constexpr int64_t kMaxSerialSteps = int64_t{1} << 22;
@@ -46,13 +47,16 @@ std::optional<Array> tryToEvaluate(const Operation& op, const Evaluator& evaluat
   if (!staticDims(type.shape) || !staticDims(definition->extents)) return std::nullopt;
 
   std::vector<Array> inputs;
+  int64_t mostSteps = kMaxSteps;
   for (const Value input : definition->inputs) {
     if (!input->is<Constant>()) return std::nullopt;
     inputs.push_back(input->as<Constant>()->value);
+    if (byteSize(inputs.back().element()) == 1)
+      mostSteps = std::max(mostSteps, inputs.back().count());
   }
   const int64_t steps = (type.elementCount() * product(definition->extents)).value();
   if (type.storedBytes().value() > budgetFor(inputs)) return std::nullopt;
-  if (steps > kMaxSteps && !definition->isView()) return std::nullopt;
+  if (steps > mostSteps && !definition->isView()) return std::nullopt;
   try {
     return evaluator.evaluate(*definition, type.shape, inputs);
   } catch (const CompileError&) {

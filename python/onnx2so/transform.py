@@ -36,6 +36,7 @@ __all__ = [
     "PlanMemory",
     "Sequential",
     "ShareTiedWeights",
+    "UseIntegerProducts",
     "UseWinograd",
 ]
 
@@ -127,6 +128,10 @@ class LambdaLift(_BuiltIn):
 
 class ComposeViews(_BuiltIn):
     """Makes a view of a view read the source itself."""
+
+
+class UseIntegerProducts(_BuiltIn):
+    """Computes matmuls and convolutions of quantised tensors in integers."""
 
 
 class FoldConstant(_BuiltIn):
