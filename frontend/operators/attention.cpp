@@ -49,6 +49,17 @@ Tensor logitsOf(OnnxNode& node, Tensor scores) {
   });
 }
 
+/// A softmax that gives zeros for a row with no visible key. The terms of any other row include a
+/// 1, so the bound on their sum changes nothing.
+Tensor softmaxOfVisible(Tensor logits) {
+  const Tensor peak =
+      mapElements(reduce(Arithmetic::Max, logits, {3}, KeepDims::Yes),
+                  [&](Scalar x) { return select(equal(x, like(x, -INFINITY)), like(x, 0), x); });
+  const Tensor terms = apply(Arithmetic::Exp, logits - peak);
+  return terms / mapElements(reduce(Arithmetic::Add, terms, {3}, KeepDims::Yes),
+                             [](Scalar sum) { return max(sum, like(sum, 1)); });
+}
+
 std::optional<double> scaleOf(OnnxNode& node) {
   return node.has("scale") ? std::optional(node.real("scale")) : std::nullopt;
 }
@@ -63,7 +74,7 @@ Results importAttention(OnnxNode& node) {
   const Tensor scores = scoresOf(query, keys, scaleOf(node));
   const Tensor capped = softCapped(scores, node.real("softcap"));
   const Tensor logits = logitsOf(node, capped);
-  const Tensor weights = cast(softmax(cast(logits, precision), {3}), wide);
+  const Tensor weights = cast(softmaxOfVisible(cast(logits, precision)), wide);
   Tensor y = cast(weightedSums(weights, values), type);
   if (node.input(kQuery).rank() == 3) y = mergeHeads(y);
 

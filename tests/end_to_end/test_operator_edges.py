@@ -138,6 +138,20 @@ def test_a_cache_wraps_around_only_if_it_is_circular():
         linear.run(None, feed | {"at": np.int64([1, 3])})
 
 
+def test_attention_gives_zeros_to_a_query_that_sees_no_key():
+    graph = """g (float[2, 2, n, 8] x, bool[2, 1, n, n] mask) => (y) {
+      y = Attention<is_causal = 1>(x, x, x, mask)
+    }"""
+    model = parse_model(graph, 23)
+    session = load(model)
+    for length in [3, 9]:
+        feed = {"x": floats(2, 2, length, 8), "mask": np.ones((2, 1, length, length), bool)}
+        feed["mask"][1, ..., :2] = False  # The second row is padded on the left.
+        found = session.run(None, feed)
+        assert not found[0][1, :, :2].any()
+        agree(found, oracle(model.SerializeToString()).run(None, feed))
+
+
 def test_einsum_is_matrix_products_in_the_cheapest_order():
     graph = """g (float[90, 80] a, float[80, 70] b, float[70, 2] c) => (y) {
       y = Einsum<equation = "ij,jk,kl">(a, b, c)
