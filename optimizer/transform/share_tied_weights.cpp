@@ -1,27 +1,54 @@
 #include <algorithm>
 #include <cstring>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/expr/substitution.h"
 #include "ir/rewriter.h"
 #include "optimizer/passes.h"
+#include "optimizer/transform/small_integers.h"
 
 namespace onnx2so::transform {
 namespace {
 
 using namespace ir;
 
+/// How many maps may lie between a table and a gather.
+constexpr int kMaxDecodingSteps = 4;
+
+/// A packed constant that has the elements of a table.
+struct Twin {
+  Value packed;
+  bool isTransposed;
+};
+
+bool isByte(DType type) { return type == DType::I8 || type == DType::U8; }
+
+/// An integer product may want its weights with the other signedness, and then has them 128 apart.
+Scalar withSignedness(Scalar code, DType type) {
+  if (code.type() == type) return code;
+  const Scalar shift = Scalar::integer(DType::I16, type == DType::U8 ? 128 : -128);
+  return cast(cast(code, DType::I16) + shift, type);
+}
+
 /// Compares bits, a strip of rows at a time so that both sides are read by whole cache lines.
-bool isTransposeOf(const Array& a, const Array& b) {
+bool hasElementsOf(const Twin& twin, const Array& table) {
   constexpr int64_t kStrip = 64;
-  const int64_t rows = a.dims()[0], columns = a.dims()[1], size = byteSize(a.element());
-  if (a.element() != b.element() || b.dims() != std::vector{columns, rows}) return false;
-  const std::byte *left = a.bytes().data(), *right = b.bytes().data();
+  const Array& other = twin.packed->as<Constant>()->value;
+  const int64_t rows = table.dims()[0], columns = table.dims()[1], size = byteSize(table.element());
+  const bool isShifted = table.element() != other.element();
+  if (isShifted && !(isByte(table.element()) && isByte(other.element()))) return false;
+  if (other.dims() != (twin.isTransposed ? std::vector{columns, rows} : table.dims())) return false;
+  const auto areEqual = [&](int64_t i, int64_t j) {
+    const std::byte* a = &table.bytes()[(i * columns + j) * size];
+    const std::byte* b =
+        &other.bytes()[(twin.isTransposed ? j * rows + i : i * columns + j) * size];
+    return isShifted ? (*a ^ *b) == std::byte{0x80} : std::memcmp(a, b, size) == 0;
+  };
   for (int64_t strip = 0; strip < rows; strip += kStrip) {
     for (int64_t j = 0; j < columns; ++j) {
       for (int64_t i = strip; i < std::min(strip + kStrip, rows); ++i) {
-        if (std::memcmp(left + (i * columns + j) * size, right + (j * rows + i) * size, size) != 0)
-          return false;
+        if (!areEqual(i, j)) return false;
       }
     }
   }
@@ -39,66 +66,84 @@ bool gathersFrom(const Map& map, int operand) {
   });
 }
 
-/// A packed constant that has the elements of a table.
-struct Twin {
-  Value packed;
-  bool isTransposed;
-};
-
 class Sharer {
  public:
-  explicit Sharer(const Function& function) {
+  Sharer(const Function& function, const Evaluator& evaluator) : evaluator_(evaluator) {
     forEachOperation(function.body, [&](const Operation& op) {
       if (isConstantMatrix(op) && !op.tensorType().layout.isRowMajor()) packed_.push_back(&op);
+      for (int k = 0; op.is<Map>() && k < std::ssize(op.operands); ++k) {
+        if (gathersFrom(*op.as<Map>(), k)) noteGatheredFrom(op.operands[k]);
+      }
     });
   }
 
   Value operator()(Rewriter& rewriter, const Operation& op) {
     const auto* map = op.as<Map>();
-    for (int k = 0; map != nullptr && k < std::ssize(op.operands); ++k) {
-      const Value table = op.operands[k];
-      if (!isConstantMatrix(*table) || !table->tensorType().layout.isRowMajor()) continue;
-      if (const auto twin = gathersFrom(*map, k) ? twinOf(table) : std::nullopt)
-        return readingFrom(rewriter, op, k, *twin);
+    if (map == nullptr) return nullptr;
+    std::vector<int> tables;
+    for (int k = 0; k < std::ssize(op.operands); ++k) {
+      const Value operand = op.operands[k];
+      if (isConstantMatrix(*operand) && operand->tensorType().layout.isRowMajor() &&
+          (gatheredFrom_.contains(&op) || gathersFrom(*map, k))) {
+        tables.push_back(k);
+      }
     }
-    return nullptr;
+    if (tables.empty()) return nullptr;
+
+    Definition reading{rewriter.operandsOf(op), map->body};
+    if (!map->shape.empty())
+      shareBytes(rewriter.builder(), evaluator_, reading, axesOf(map->shape).back());
+    for (const int k : tables) {
+      if (const auto twin = twinOf(reading.inputs[k]))
+        readFrom(*twin, rewriter.builder(), reading, k);
+    }
+    return rewriter.builder().add(Map{map->shape, reading.body}, reading.inputs,
+                                  op.tensorType().layout);
   }
 
  private:
+  /// A map that decodes a table is fused into the gather, and so gathers from the codes.
+  void noteGatheredFrom(Value table, int steps = kMaxDecodingSteps) {
+    if (steps == 0 || !table->is<Map>()) return;
+    gatheredFrom_.insert(table);
+    for (const Value operand : table->operands) noteGatheredFrom(operand, steps - 1);
+  }
+
   std::optional<Twin> twinOf(Value table) {
     const auto [known, isNew] = twins_.try_emplace(table);
     if (!isNew) return known->second;
-    const Array& elements = table->as<Constant>()->value;
     for (const Value packed : packed_) {
-      const Array& other = packed->as<Constant>()->value;
-      if (elements == other) return known->second = Twin{packed, false};
-      if (isTransposeOf(elements, other)) return known->second = Twin{packed, true};
+      for (const bool isTransposed : {false, true}) {
+        const Twin twin{packed, isTransposed};
+        if (hasElementsOf(twin, table->as<Constant>()->value)) return known->second = twin;
+      }
     }
     return std::nullopt;
   }
 
   /// The twin may not be in scope yet, so it is written again here.
-  static Value readingFrom(Rewriter& rewriter, const Operation& op, int operand, const Twin& twin) {
-    std::vector<Value> operands = rewriter.operandsOf(op);
-    operands[operand] =
-        rewriter.builder().add(twin.packed->attributes, {}, twin.packed->tensorType().layout);
-    Map map = *op.as<Map>();
-    map.body = Substitution().setLoads([&](Scalar load, Point subscripts) {
-      if (load.operand() == operand && twin.isTransposed) std::ranges::reverse(subscripts);
-      return Scalar::load(load.operand(), load.type(), std::move(subscripts));
-    })(map.body);
-    return rewriter.builder().add(map, operands, op.tensorType().layout);
+  static void readFrom(const Twin& twin, Builder& builder, Definition& reading, int operand) {
+    const TensorType& type = twin.packed->tensorType();
+    reading.inputs[operand] = builder.add(twin.packed->attributes, {}, type.layout);
+    reading.body = Substitution().setLoads([&](Scalar load, Point subscripts) {
+      if (load.operand() != operand)
+        return Scalar::load(load.operand(), load.type(), std::move(subscripts));
+      if (twin.isTransposed) std::ranges::reverse(subscripts);
+      return withSignedness(Scalar::load(operand, type.element, subscripts), load.type());
+    })(reading.body);
   }
 
+  const Evaluator& evaluator_;
   std::vector<Value> packed_;
+  std::unordered_set<Value> gatheredFrom_;
   std::unordered_map<Value, std::optional<Twin>> twins_;
 };
 
 }  // namespace
 
 Pass shareTiedWeights() {
-  return {"ShareTiedWeights", [](const Module& module, const PassContext&) {
-            return module.withMain(rewrite(*module.main, Sharer(*module.main)));
+  return {"ShareTiedWeights", [](const Module& module, const PassContext& context) {
+            return module.withMain(rewrite(*module.main, Sharer(*module.main, *context.evaluator)));
           }};
 }
 

@@ -11,8 +11,10 @@ using namespace ir;
 
 Scalar word(Index value) { return cast(Scalar::of(value), DType::I32); }
 
+/// Whether `body` reads that operand nowhere else, and does nothing with `load` but convert it.
 bool isOnlyConverted(Scalar load, Scalar body) {
-  bool all = load != body;
+  bool all =
+      load != body && std::ranges::count(loadsOf(body), load.operand(), &Scalar::operand) == 1;
   forEachPart(body, [&](Scalar part) {
     all &= part.is(Arithmetic::Cast) || std::ranges::count(part.arguments(), load) == 0;
   });
@@ -54,12 +56,15 @@ Scalar unpacked(Scalar load, int64_t axis) {
 void shareBytes(Builder& builder, const Evaluator& evaluator, Definition& decoding, Index along) {
   const Scalar body = decoding.body;
   decoding.body = Substitution().setLoads([&](Scalar load, const Point& subscripts) {
+    const Scalar same = Scalar::load(load.operand(), load.type(), subscripts);
     const auto found = std::ranges::find(subscripts, along);
-    const bool isSmall = isInteger(load.type()) && bitWidth(load.type()) < 8;
-    if (!isSmall || found == subscripts.end() || !isOnlyConverted(load, body)) return load;
     Value& input = decoding.inputs[load.operand()];
+    const bool isSmall = isInteger(load.type()) && bitWidth(load.type()) < 8;
+    if (!isSmall || !input->is<Constant>() || found == subscripts.end() ||
+        !isOnlyConverted(load, body))
+      return same;
     input = builder.constant(packed(evaluator, input, found - subscripts.begin())).value();
-    return unpacked(load, found - subscripts.begin());
+    return unpacked(same, found - subscripts.begin());
   })(body);
 }
 

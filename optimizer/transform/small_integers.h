@@ -6,8 +6,8 @@
 
 namespace onnx2so::transform {
 
-/// A tensor gives each element a byte. This makes `decoding`, whose inputs are constants, read its
-/// 2-bit and 4-bit integers from bytes that neighbours along its axis `along` share.
+/// A tensor gives each element a byte. This makes `decoding` read its constant integers of 2 and 4
+/// bits from bytes that neighbours along its axis `along` share.
 void shareBytes(ir::Builder& builder, const ir::Evaluator& evaluator, ir::Definition& decoding,
                 ir::Index along);
 

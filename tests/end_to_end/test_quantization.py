@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx2so
-from tests.end_to_end.support import cli, oracle
+from tests.end_to_end.support import cli, oracle, parse_model
 
 F32, U8, I8 = np.float32, np.uint8, np.int8
 FLOAT8 = [
@@ -292,6 +292,27 @@ def test_weights_stay_compressed_in_the_library(random):
     attributes = {"K": size, "N": size, "block_size": 32}
     run("com.microsoft.MatMulNBits", reals(random, 1, size), packed, factors, **attributes)
     assert Path("model.so").stat().st_size < packed.nbytes + factors.nbytes + 100_000
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits", "is_tied"),
+    [(I8, 8, True), (ml_dtypes.int4, 4, True), (ml_dtypes.uint4, 4, False)],
+)
+def test_a_compressed_embedding_is_stored_once(dtype, bits, is_tied, random):
+    last = "w = Transpose(table)  y = MatMul(x, w)" if is_tied else "y = Neg(x)"
+    graph = f"""g (int64[n] ids) => (y) {{
+      table = DequantizeLinear<axis = 1, block_size = 32>(codes, factors)
+      x = Gather(table, ids)  {last} }}"""
+    model = parse_model(graph, 21)
+    codes, factors = whole(random, dtype, 1000, 511), scales(random, 1000, 16)
+    model.graph.initializer.extend(
+        map(numpy_helper.from_array, [codes, factors], ["codes", "factors"])
+    )
+    library, feed = onnx2so.compile(model, "model.so"), {"ids": np.array([999, 0, -7])}
+    assert library.stat().st_size < codes.size * bits / 8 + factors.nbytes + 150_000
+    (expected,) = oracle(model.SerializeToString()).run(None, feed)
+    (found,) = onnx2so.load(library).run(None, feed)
+    np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())
 
 
 def test_products_that_give_floats(random):
