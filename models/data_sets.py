@@ -16,6 +16,9 @@ Arrays = dict[str, NDArray[Any]]
 
 # The error allowed in a float network's output, as a share of the peak of its row.
 TOLERANCE = 3e-4
+# Where activations are quantised: the error as a share of the tensor's peak, and the least cosine.
+QUANTISED_TOLERANCE = 0.1
+QUANTISED_COSINE = 0.995
 
 
 def data_sets(folder: Path) -> list[Path]:
@@ -53,3 +56,14 @@ def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
     peak = np.abs(expected).max(axis=-1 if long_rows else None, keepdims=True)
     errors = np.abs(found.astype(np.float64) - expected) / np.maximum(peak, np.float64(1e-30))
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
+
+
+def agrees_despite_quantisation(found: NDArray[Any], expected: NDArray[Any]) -> bool:
+    """One flipped rounding changes every later layer, so two right answers are percents apart."""
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape) or found.dtype.kind != "f":
+        return False
+    a, b = found.astype(np.float64), expected.astype(np.float64)
+    return bool(
+        np.vdot(a, b) >= QUANTISED_COSINE * np.linalg.norm(a) * np.linalg.norm(b)
+        and np.abs(a - b).max(initial=0) <= QUANTISED_TOLERANCE * np.abs(b).max(initial=0)
+    )

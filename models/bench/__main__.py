@@ -10,33 +10,26 @@ import importlib.metadata
 import importlib.util
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-import onnx2so
+from models.bench.profile import profile
 from models.bench.race import race
-from models.bench.table import cpu_name, milliseconds, print_row
+from models.bench.table import cpu_name, milliseconds, print_header, print_row, side_by_side
 from models.bench.worker import ENGINES
-from models.data_sets import TOLERANCE, data_sets, read_tensors, relative_error
-
-DEV = Path(__file__).parents[2] / "dev"
-DEFAULT_MODELS = ["mlp", "mobilenet_v2", "resnet50", "minilm"]
+from models.bench.zoo import add_options, compile_and_check, measure_each, provide_models
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     peers = [engine for engine in ENGINES if engine != "onnx2so"]
-    parser.add_argument(
-        "models", metavar="MODEL", nargs="*", default=DEFAULT_MODELS, help="see ./dev zoo --list"
-    )
+    add_options(parser)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--peers", nargs="+", choices=peers, default=["onnxruntime"])
-    parser.add_argument("--seconds", type=float, default=8, help="for each row")
-    zoo = Path(os.environ["ONNX2SO_CACHE"]) / "zoo"
-    parser.add_argument("--zoo", type=Path, default=zoo, help="where exported models are kept")
+    parser.add_argument("--seconds", type=float, default=8, help="for each race")
+    parser.add_argument(
+        "--limits", action="store_true", help="add each model's share of the machine's limit"
+    )
     args = parser.parse_args()
     args.packages = [peer for peer in args.peers if peer != "dnnl"]
     for peer in args.packages:
@@ -45,65 +38,45 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def check_outputs(folder: Path, library: Path) -> None:
-    session = onnx2so.load(library)
-    for data_set in data_sets(folder):
-        expected = read_tensors(data_set, "output")
-        found = session.run(list(expected), read_tensors(data_set, "input"))
-        for name, value in zip(expected, found, strict=True):
-            if (error := relative_error(value, expected[name])) > TOLERANCE:
-                raise RuntimeError(f"{name} of {data_set.name} is off by {error:.2g} of its peak")
-
-
-def measure(folder: Path, args: argparse.Namespace) -> list[float]:
-    """Prints a row for each thread count, and returns their speed-ups."""
+def measure(folder: Path, library: Path, args: argparse.Namespace) -> list[float]:
+    """Prints the model's row, and returns its speed-ups."""
+    compile_seconds = compile_and_check(folder, library)
+    if "dnnl" in args.peers:
+        compile_and_check(folder, library.with_stem("dnnl"), offload=["dnnl"])
     engines = ["onnx2so", *args.peers]
-    speed_ups = []
-    with tempfile.TemporaryDirectory() as scratch:
-        start = time.perf_counter()
-        library = onnx2so.compile(folder / "model.onnx", Path(scratch) / "model.so")
-        compile_time = f"{time.perf_counter() - start:.1f}"
-        check_outputs(folder, library)
-        if "dnnl" in args.peers:
-            offloading = library.with_stem("dnnl")
-            check_outputs(
-                folder, onnx2so.compile(folder / "model.onnx", offloading, offload="dnnl")
-            )
-        for threads in args.threads:
-            result = race(engines, folder, library, threads, args.seconds)
-            times = (
-                milliseconds(result.seconds(engine)) if engine in result.turns else "fails"
-                for engine in engines
-            )
-            speed_ups.append(result.speed_up())
-            print_row(folder.name, threads, *times, f"{speed_ups[-1]:.2f}x", compile_time)
-    return speed_ups
+    races = [race(engines, folder, library, threads, args.seconds) for threads in args.threads]
+    cells = [
+        side_by_side(
+            milliseconds(r.seconds(engine)) if engine in r.turns else "fails" for r in races
+        )
+        for engine in engines
+    ]
+    cells.append(side_by_side(f"{r.speed_up():.2f}x" for r in races))
+    if args.limits:
+        options = [f"--data={folder / 'test_data_set_0'}", "--seconds=1"]
+        reports = (profile(library, threads, *options) for threads in args.threads)
+        cells.append(side_by_side(f"{report['share_of_limit']:.0%}" for report in reports))
+    print_row(folder.name, *cells, f"{compile_seconds:.1f}")
+    return [r.speed_up() for r in races]
 
 
 def main() -> int:
     args = parse_arguments()
-    if missing := [name for name in args.models if not (args.zoo / name / "meta.json").exists()]:
-        exported = subprocess.run([DEV, "zoo", args.zoo, *missing], stdout=sys.stderr, check=False)
-        if exported.returncode != 0:
-            return exported.returncode
+    folders = provide_models(args)
 
     versions = ", ".join(f"{peer} {importlib.metadata.version(peer)}" for peer in args.packages)
-    print(f"{cpu_name()}, {len(os.sched_getaffinity(0))} cores; {versions}\n")
+    print(f"{cpu_name()}, {len(os.sched_getaffinity(0))} cores; {versions}")
+    print(f"Threads: {side_by_side(map(str, args.threads))}\n")
     times = [f"{engine} (ms)" for engine in ["onnx2so", *args.peers]]
-    print_row("Model", "Threads", *times, "Speed-up", "Compile (s)")
-    print_row("---", *["--:"] * (len(times) + 3))
+    limits = ["Of its limit"] if args.limits else []
+    print_header("Model", *times, "Speed-up", *limits, "Compiling (s)")
     speed_ups: list[float] = []
-    failures: list[str] = []
-    for name in args.models:
-        try:
-            speed_ups += measure(args.zoo / name, args)
-        except (onnx2so.Error, RuntimeError) as error:
-            failures.append(f"{name} failed: {error}")
+    status = measure_each(
+        folders, lambda folder, library: speed_ups.extend(measure(folder, library, args))
+    )
     if speed_ups:
         print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speed_ups):.2f}x")
-    for failure in failures:
-        print(failure, file=sys.stderr)
-    return 1 if failures else 0
+    return status
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from onnx import helper
 
 import onnx2so
 from models.bench.race import race
-from models.bench.table import cpu_name, milliseconds, print_row
+from models.bench.table import cpu_name, milliseconds, print_header, print_row
 from models.data_sets import TOLERANCE, relative_error, write_tensors
 
 TREES = 500
@@ -111,8 +111,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="for each row")
     args = parser.parse_args()
     print(f"{cpu_name()}; onnxruntime {onnxruntime.__version__}\n")
-    print_row("Forest", "Rows", "Threads", *(f"{engine} (ms)" for engine in ENGINES), "Speed-up")
-    print_row("---", *["--:"] * 5)
+    print_header("Forest", "Rows", "Threads", *(f"{engine} (ms)" for engine in ENGINES), "Speed-up")
     for name in KINDS:
         with tempfile.TemporaryDirectory() as folder:
             measure(name, Path(folder), args)

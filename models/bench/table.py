@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import subprocess
+from collections.abc import Iterable
 
 
 def cpu_name() -> str:
@@ -19,6 +20,16 @@ def cpu_name() -> str:
 def milliseconds(seconds: float) -> str:
     """To three digits or more, and without an exponent."""
     return f"{seconds * 1e3:.{max(0, -1 - math.floor(math.log10(seconds)))}f}"
+
+
+def side_by_side(figures: Iterable[str]) -> str:
+    return " / ".join(figures)
+
+
+def print_header(*titles: str) -> None:
+    """The first column is for names, and the others for figures."""
+    print_row(*titles)
+    print_row("---", *["--:"] * (len(titles) - 1))
 
 
 def print_row(*cells: object) -> None:
