@@ -90,12 +90,16 @@ Value* IndexEmitter::compute(const ir::Atom& atom, size_t depth) {
   if (atom.kind == Kind::Broadcast) {
     return at.CreateSelect(at.CreateICmpEQ(a, at.getInt64(1)), b, a);
   }
+  // Loop strength reduction would repeat a division in the loops within, but stops at a freeze.
+  const auto opaque = [&](Value* value) {
+    return atom.b.isConstant() ? value : at.CreateFreeze(value);
+  };
   if (provablyLessEqual(0, atom.a)) {
-    return atom.kind == Kind::Mod ? at.CreateURem(a, b) : at.CreateUDiv(a, b);
+    return opaque(atom.kind == Kind::Mod ? at.CreateURem(a, b) : at.CreateUDiv(a, b));
   }
   // For a negative a, floor(a / b) is ~(~a / b).
   Value* sign = at.CreateAShr(a, 63);
-  Value* quotient = at.CreateXor(at.CreateUDiv(at.CreateXor(a, sign), b), sign);
+  Value* quotient = at.CreateXor(opaque(at.CreateUDiv(at.CreateXor(a, sign), b)), sign);
   return atom.kind == Kind::Mod ? at.CreateSub(a, at.CreateMul(quotient, b)) : quotient;
 }
 
