@@ -20,6 +20,8 @@ struct Target {
 
   int vectorBytes = 16;
   int vectorRegisters = 16;
+  /// Whether a vector goes through the arithmetic units as two halves, at half the usual rate.
+  bool splitsVectors = false;
   bool hasFusedMultiplyAdd = false;
   /// Whether one instruction widens a vector of F16 to F32.
   bool widensHalves = false;

@@ -92,6 +92,7 @@ ir::Target targetForCpu(Architecture architecture, const std::string& name) {
   const bool hasAvx512 = isX86 && cpu->checkFeatures("+avx512f,+avx512vl,+avx512bw,+avx512dq");
   target.vectorBytes = hasAvx512 ? 64 : isX86 && cpu->checkFeatures("+avx") ? 32 : 16;
   target.vectorRegisters = hasAvx512 || !isX86 ? 32 : 16;
+  target.splitsVectors = target.cpu == "znver1" || (hasAvx512 && target.cpu == "znver4");
   target.hasFusedMultiplyAdd = !isX86 || cpu->checkFeatures("+fma");
   target.widensHalves = !isX86 || cpu->checkFeatures("+f16c");
   if (isX86 && cpu->checkFeatures(hasAvx512 ? "+avx512vnni" : "+avxvnni")) {

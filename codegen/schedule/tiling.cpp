@@ -12,11 +12,27 @@ using ir::Target;
 /// Each row needs a general register for its address.
 constexpr int kMaxRows = 8;
 
+namespace {
+
+/// The number of vectors, and their width.
+std::pair<int, int> vectorsFor(const Target& target, ir::DType type, Index columns) {
+  const int width = nativeWidth(target, type), best = target.vectorRegisters / 8;
+  if (!columns.isConstant()) return {best, width};
+  const int64_t padded = ceilDiv(columns, Target::kPanelWidth).value() * Target::kPanelWidth;
+  const int narrow = target.splitsVectors ? width / 2 : width;
+  const int64_t needed = ceilDiv(columns, narrow).value();
+  if (needed * narrow < padded && needed <= target.vectorRegisters / 5) return {needed, narrow};
+  // From the fewest loads for each product to the most.
+  for (const int vectors : {best, 5, 3, 7, 2}) {
+    if (vectors < 2 * best && padded % (int64_t{vectors} * width) == 0) return {vectors, width};
+  }
+  return {1, width};
+}
+
+}  // namespace
+
 RegisterTile registerTileFor(const Target& target, ir::DType type, Index columns, int products) {
-  const int width = nativeWidth(target, type);
-  const Index padded = ceilDiv(columns, Target::kPanelWidth) * Target::kPanelWidth;
-  int vectors = target.vectorRegisters / 8;
-  while (columns.isConstant() && mod(padded, vectors * width) != 0) --vectors;
+  const auto [vectors, width] = vectorsFor(target, type, columns);
   // Besides the accumulators: a row of the second operand, an element of the first, and the
   // product if it is not added at once.
   const bool isBytes = products == Target::kBytesPerDot;

@@ -20,8 +20,9 @@ struct RegisterTile {
   int columns() const { return vectors * width; }
 };
 
-/// 6 x 16 floats on AVX2 and NEON, and up to 6 x 64 on AVX-512. A tile wider than one panel covers
-/// a whole number of panels, and divides the `columns` that share their input, padded to panels.
+/// 6 x 16 floats on AVX2 and NEON, and 6 x 64 or thereabouts on AVX-512. A tile wider than one
+/// panel covers a whole number of panels, and divides the `columns` that share their input, padded
+/// to panels. A few columns that do not fill their panels get just the vectors that they need.
 /// `type` is that of the sums.
 RegisterTile registerTileFor(const ir::Target& target, ir::DType type, ir::Index columns,
                              int products = 1);

@@ -13,6 +13,7 @@ Target hostWith(int vectorBytes, int vectorRegisters, ByteDot byteDot) {
   Target target = hostTarget();
   target.vectorBytes = vectorBytes;
   target.vectorRegisters = vectorRegisters;
+  target.splitsVectors = false;
   target.hasFusedMultiplyAdd = true;
   target.byteDot = byteDot;
   // Small caches make small tests take the paths of large layers.
