@@ -73,9 +73,9 @@ Pass alterOpLayout();
 Pass padShallowConvs();
 
 /// Computes 3 x 3 convolutions with constant filters by Winograd's method, where a cost model says
-/// that pays. It takes up to four times the weights and rounds about twice as coarsely, and an
-/// infinity or a NaN in the input spreads to all the outputs of its tile. On I16 it is used only
-/// where it is exact.
+/// that pays. It takes four times the weights, or up to 5.5 times with a stride of 2, and rounds
+/// about twice as coarsely. An infinity or a NaN in the input spreads to all the outputs of its
+/// tile. On integers it is used only where it is exact.
 Pass useWinograd();
 
 /// Stores the constant operand of each matmul and convolution in the order that its kernel reads.

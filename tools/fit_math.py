@@ -32,6 +32,8 @@ def main() -> None:
     fit("kTanh", lambda s: odd_tail(math.tanh)(s) / s, abs, 0, 0.625**2, 5)
     fit("kErfNear", odd_tail(math.erf), lambda _: 1, 0, 1, 7)
     fit("kErfFar", lambda x: math.log(math.erfc(x + 1)), lambda x: math.erfc(x + 1), 0, 3, 7)
+    fit("kExp2", lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, -0.5, 0.5, 6)
+    fit("kErfc", lambda x: math.log2(math.erfc(x)) / x, lambda x: x * math.erfc(x), 0, 4, 8)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,10 @@ constexpr double kErfNear[] = {7.882497112e-05, -8.018854994e-04, 5.189311943e-0
                                1.128359746e-01, -3.761262690e-01, 1.283791659e-01};
 constexpr double kErfFar[] = {1.865517102e-04,  -1.829635694e-03, 9.895253015e-03, -4.150305348e-02,
                               -8.431177975e-01, -2.638966857e+00, -1.849605516e+00};
+constexpr double kExp2[] = {1.537070482e-04, 1.339984829e-03, 9.618373251e-03,
+                            5.550329035e-02, 2.402264846e-01, 6.931472056e-01};
+constexpr double kErfc[] = {-4.471107994e-05, 4.402441467e-04,  -1.472712343e-03, -8.012262798e-04,
+                            2.827611896e-02,  -1.484914114e-01, -9.184144181e-01, -1.627908727e+00};
 /// The Taylor series of sin(r) / r in r * r.
 constexpr double kSin[] = {
     1.0 / 6227020800, -1.0 / 39916800, 1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6, 1};
@@ -119,6 +123,16 @@ Value applyInline(Arithmetic op, Value x) {
     case Arithmetic::Cos: return sinOrCos(op, x);
     default: return apply(op, x);
   }
+}
+
+/// erfc(x) = 2^(x P(x)) = 2^n * 2^r.
+Value onePlusErf(Value x) {
+  const Value size = atMost(apply(Arithmetic::Abs, x), 4), slope = polynomial(size, kErfc);
+  const Value shifter = x.like(0x1.8p23 + 127), shifted = mulAdd(size, slope, shifter);
+  const Value r = mulAdd(size, slope, shifter - shifted);
+  const Value power = bitcast(bitcast(shifted, DType::U32) << 23, DType::F32);
+  const Value magnitude = mulAdd(-mulAdd(polynomial(r, kExp2), r, x.like(1)), power, x.like(1));
+  return withSignOf(x, magnitude) + x.like(1);
 }
 
 }  // namespace onnx2so::codegen::loop

@@ -8,4 +8,8 @@ namespace onnx2so::codegen::loop {
 /// is within 2 units in the last place. The one exception: exp gives 0 for a result below 2^-125.
 Value applyInline(ir::Arithmetic op, Value x);
 
+/// 1 + erf(x) for F32, as GELU has it, within 3 * 2^-24. The sum hides the low bits of a small erf,
+/// which are a third of its cost.
+Value onePlusErf(Value x);
+
 }  // namespace onnx2so::codegen::loop

@@ -3,62 +3,101 @@
 // Each block is unrolled. With its place in the block a constant, an element's selects fold away,
 // and the sums that elements have in common are one expression and so are computed once.
 
-#include "codegen/schedule/element_emitter.h"
+#include "codegen/schedule/blocks.h"
+
 #include "codegen/schedule/lanes.h"
 #include "codegen/schedule/schedules.h"
 #include "codegen/schedule/tasks.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
-namespace {
 
 using namespace ir;
 
+std::optional<BlockLines> BlockLines::of(const Stage& stage) {
+  const auto extents = blockOf(stage.type.shape, stage.body);
+  if (!extents || (*extents)[stage.type.storageOrder().back()] != 1) return std::nullopt;
+  return BlockLines(stage, Shape(extents->begin(), extents->end()));
+}
+
+BlockLines::BlockLines(const Stage& stage, Shape block)
+    : stage_(&stage),
+      block_(std::move(block)),
+      outer_(stage.type.storageOrder()),
+      inner_(outer_.back()) {
+  outer_.pop_back();
+}
+
+Shape BlockLines::counts() const {
+  Shape counts;
+  for (const int axis : outer_) counts.push_back(ceilDiv(stage_->type.shape[axis], block_[axis]));
+  return counts;
+}
+
+Index BlockLines::cost(const Target& target, int64_t extra) const {
+  return floorDiv(stage_->type.shape[inner_] * (costOf(stage_->body) + product(block_) * extra),
+                  nativeWidth(target, stage_->type.element));
+}
+
+/// A line that is clear of the padding has code of its own, which tests nothing.
+void BlockLines::emit(ElementEmitter& emitter, const Point& line, const Sink& sink) const {
+  loop::Builder& builder = emitter.builder();
+  Point corner = axesOf(stage_->type.shape);
+  for (size_t k = 0; k < outer_.size(); ++k) corner[outer_[k]] = line[k] * block_[outer_[k]];
+
+  std::vector<Scalar> tests;
+  Scalar isClear = Scalar::boolean(true);
+  forEachPart(stage_->body, [&](Scalar part) {
+    if (part.kind() != Scalar::Kind::Guard) return;
+    const Scalar test = at(part.argument(0), corner);
+    if (test.isConstant() || hasBodyAxis(test.variables()) || !loadsOf(test).empty()) return;
+    tests.push_back(test);
+    isClear = isClear & test;
+  });
+
+  const Index length = stage_->type.shape[inner_];
+  const int width = nativeWidth(emitter.target(), stage_->type.element);
+  const auto emitLine = [&] {
+    forEachVector(builder, 0, length, length, {width, 1}, [&](Index subscript, int) {
+      corner[inner_] = subscript;
+      emitBlock(emitter, corner, sink);
+    });
+  };
+  if (tests.empty()) return emitLine();
+  const auto emitClearLine = [&] {
+    for (const Scalar test : tests) emitter.define(test, emitter.emit(Scalar::boolean(true)));
+    emitLine();
+  };
+  builder.branch(emitter.emit(isClear), emitClearLine, emitLine);
+}
+
 /// The last blocks may reach past the result. Their loads do not, being the same at every place.
-void emitBlock(ElementEmitter& emitter, const TiledForm& tiled, const Point& corner,
-               const Shape& block) {
-  const Shape& shape = tiled.stage->type.shape;
-  for (int64_t place = 0; place < product(block).value(); ++place) {
-    Point point = delinearize(place, block);
+void BlockLines::emitBlock(ElementEmitter& emitter, const Point& corner, const Sink& sink) const {
+  const Shape& shape = stage_->type.shape;
+  for (int64_t place = 0; place < product(block_).value(); ++place) {
+    Point point = delinearize(place, block_);
     Scalar exists = Scalar::boolean(true);
     for (size_t axis = 0; axis < point.size(); ++axis) {
-      const bool mayOverhang = point[axis] != 0 && mod(shape[axis], block[axis]) != 0;
+      const bool mayOverhang = point[axis] != 0 && mod(shape[axis], block_[axis]) != 0;
       point[axis] = point[axis] + corner[axis];
       if (mayOverhang) exists = exists & nonNegative(shape[axis] - 1 - point[axis]);
     }
-    const loop::Value value = emitter.emit(at(tiled.stage->body, point));
-    emitter.when(exists, [&] { emitter.finish(tiled, point, {value}); });
+    const loop::Value value = emitter.emit(at(stage_->body, point));
+    emitter.when(exists, [&] { sink(point, value); });
   }
 }
 
-}  // namespace
-
 std::optional<loop::Program> scheduleBlocks(const KernelForm& form, const TiledForm& tiled,
                                             const Target& target) {
-  const TensorType& type = tiled.stage->type;
-  const auto extents = blockOf(type.shape, tiled.stage->body);
-  std::vector<int> outer = type.storageOrder();
-  const int inner = outer.back();
-  outer.pop_back();
-  if (!extents || (*extents)[inner] != 1) return std::nullopt;
-
-  const Shape block(extents->begin(), extents->end());
-  const Index length = type.shape[inner];
-  const int width = nativeWidth(target, type.element);
-  Shape units;
-  for (const int axis : outer) units.push_back(ceilDiv(type.shape[axis], block[axis]));
-  const Index cost = costOf(tiled.stage->body) + product(block) * costOf(tiled.epilogues);
-
+  const std::optional<BlockLines> lines = BlockLines::of(*tiled.stage);
+  if (!lines) return std::nullopt;
   ElementEmitter emitter(form, target);
-  return forEachUnit(
-      emitter.builder(), units, floorDiv(length * cost, 2 * width), [&](const Point& unit) {
-        Point corner(type.rank());
-        for (size_t k = 0; k < outer.size(); ++k) corner[outer[k]] = unit[k] * block[outer[k]];
-        forEachVector(emitter.builder(), 0, length, length, {width, 1}, [&](Index subscript, int) {
-          corner[inner] = subscript;
-          emitBlock(emitter, tiled, corner, block);
-        });
-      });
+  const Index cycles = floorDiv(lines->cost(target, costOf(tiled.epilogues)), 2);
+  return forEachUnit(emitter.builder(), lines->counts(), cycles, [&](const Point& line) {
+    lines->emit(emitter, line, [&](const Point& point, loop::Value element) {
+      emitter.finish(tiled, point, {element});
+    });
+  });
 }
 
 }  // namespace onnx2so::codegen

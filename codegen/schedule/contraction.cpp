@@ -16,6 +16,7 @@
 // columns of all gates. It buffers their sums, and its epilogue reads one vector of each gate.
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "codegen/schedule/element_emitter.h"
@@ -53,7 +54,7 @@ class ContractionSchedule {
       : emitter_(form, target),
         tiled_(tiled),
         stage_(*tiled.stage),
-        factors_(factorsOf(form, tiled, target)),
+        factors_(factorsOf(form, stage_, tiled.input, *tiled.weight, target)),
         axes_(axesOf(stage_.type.shape)),
         columns_(stage_.type.shape[stage_.columnAxis]),
         tile_(registerTileFor(target, element(), columnsSharingInput(), factors_.products)),
@@ -369,7 +370,7 @@ class ContractionSchedule {
   }
 
   void finishBlock(Index firstRow, Index endRow) {
-    const int wide = tile_.vectors % 2 == 0 ? tile_.columns() : tile_.width;
+    const int wide = std::has_single_bit<unsigned>(tile_.vectors) ? tile_.columns() : tile_.width;
     const auto finishColumns = [&](Index count, Index extent, const std::vector<int>& widths) {
       builder().loop(firstRow, endRow, rows(), [&](Index row) {
         forEachVector(builder(), 0, count, extent, widths, [&](Index column, int lanes) {

@@ -33,6 +33,16 @@ bool hasGuard(Scalar scalar) {
   return found;
 }
 
+std::optional<Scalar> argumentOfOnePlusErf(Scalar sum) {
+  if (!sum.is(Arithmetic::Add) || sum.type() != DType::F32) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Scalar erf = sum.argument(side);
+    if (erf.is(Arithmetic::Erf) && sum.argument(1 - side) == Scalar::real(DType::F32, 1))
+      return erf.argument(0);
+  }
+  return std::nullopt;
+}
+
 /// Calls `visit` on the checked atoms in `index` that are inside no other.
 void forEachChecked(Index index, const std::function<void(const Atom&)>& visit) {
   if (!index.readsData()) return;
@@ -147,7 +157,10 @@ Value ElementEmitter::compute(Scalar scalar) {
     case Scalar::Kind::NonNegative: return emitCondition(scalar.index());
     case Scalar::Kind::Load: {
       const Stage* stage = form_->stageOf(scalar);
-      return stage != nullptr ? emitStage(*stage, scalar) : emitLoad(scalar);
+      if (stage == nullptr) return emitLoad(scalar);
+      const auto source = sources_.find(stage);
+      return source != sources_.end() ? source->second(scalar.subscripts())
+                                      : emitStage(*stage, scalar);
     }
     case Scalar::Kind::Apply: return emitArithmetic(scalar);
     case Scalar::Kind::Select: {
@@ -161,6 +174,7 @@ Value ElementEmitter::compute(Scalar scalar) {
 
 Value ElementEmitter::emitArithmetic(Scalar scalar) {
   if (const std::optional<Scalar> cheaper = cheaperRounding(scalar)) return emit(*cheaper);
+  if (const std::optional<Scalar> x = argumentOfOnePlusErf(scalar)) return onePlusErf(emit(*x));
   const Arithmetic op = scalar.op();
   const Value a = emit(scalar.argument(0));
   if (op == Arithmetic::Cast) return convert(a, scalar.type());

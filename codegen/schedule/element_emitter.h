@@ -22,6 +22,8 @@ class ElementEmitter {
   /// `scalar` is in loop variables, symbols and the lane axis. If all its lanes are equal the
   /// result may have just one.
   loop::Value emit(ir::Scalar scalar);
+  /// Makes `value` stand for `scalar` while the block is open.
+  void define(ir::Scalar scalar, loop::Value value);
   /// Emits now the parts of `scalar` that have no body axis left, for the loops over those to use.
   /// The loops must run at least once.
   void hoist(ir::Scalar scalar);
@@ -46,6 +48,9 @@ class ElementEmitter {
   /// Has a tensor that follows the kernel's own buffers live in scratch, or in a register.
   using Home = std::variant<loop::Address, loop::Variable>;
   void place(int operand, const Home& home) { homes_.emplace(operand, home); }
+  /// Has the elements of `stage` come from `source`, by their subscripts, and not be computed.
+  using Source = std::function<loop::Value(const ir::Point&)>;
+  void supply(const Stage& stage, Source source) { sources_[&stage] = std::move(source); }
   /// Writes what `target`, a load with contiguous lanes, reads.
   void store(ir::Scalar target, loop::Value value);
   /// Drops all that has been computed from a tensor, because that is about to change.
@@ -76,7 +81,6 @@ class ElementEmitter {
     loop::Address address;
   };
 
-  void define(ir::Scalar scalar, loop::Value value);
   void storeResult(size_t which, ir::Index offset, loop::Value value);
   loop::Value compute(ir::Scalar scalar);
   loop::Value emitArithmetic(ir::Scalar scalar);
@@ -101,6 +105,7 @@ class ElementEmitter {
   std::unordered_map<const ir::Atom*, Known<ir::Index>> checked_;
   std::vector<Known<KeptRow>> kept_;
   std::unordered_map<int, Home> homes_;
+  std::unordered_map<const Stage*, Source> sources_;
 };
 
 }  // namespace onnx2so::codegen

@@ -44,9 +44,9 @@ std::vector<Factors::Panels> panelsOf(const KernelForm& form, Scalar weight, Ind
 
 }  // namespace
 
-Factors factorsOf(const KernelForm& form, const TiledForm& tiled, const Target& target) {
-  const Stage& stage = *tiled.stage;
-  const Scalar input = narrow(tiled.input), weight = narrow(*tiled.weight);
+Factors factorsOf(const KernelForm& form, const Stage& stage, Scalar left, Scalar right,
+                  const Target& target) {
+  const Scalar input = narrow(left), weight = narrow(right);
   const int products = productsPerLane(target, input.type(), weight.type(), stage.type.element,
                                        stage.extents.back());
   return {input, weight, products,

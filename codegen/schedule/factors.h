@@ -23,7 +23,8 @@ struct Factors {
   std::vector<Panels> panels;
 };
 
-/// `tiled` must have a weight.
-Factors factorsOf(const KernelForm& form, const TiledForm& tiled, const ir::Target& target);
+/// `left` and `right` are the factors in the body of `stage`.
+Factors factorsOf(const KernelForm& form, const Stage& stage, ir::Scalar left, ir::Scalar right,
+                  const ir::Target& target);
 
 }  // namespace onnx2so::codegen

@@ -16,7 +16,8 @@
 // decodes constants, which a contraction evaluates as it packs each panel of its weights.
 //
 // Before all that, each attention ("optimizer/fusion/attention.h") becomes one tiled anchor. It
-// copies its operands before it multiplies them, and evaluates light maps on the way.
+// copies its operands before it multiplies them, and evaluates light maps on the way. So do
+// the three steps of Winograd's method, where "optimizer/fusion/transformed_product.h" says so.
 //
 // A map that widens bytes goes with its reader if it can, so that it is the bytes that are stored.
 //
@@ -37,6 +38,7 @@
 #include "optimizer/analysis/dataflow.h"
 #include "optimizer/fusion/attention.h"
 #include "optimizer/fusion/light_maps.h"
+#include "optimizer/fusion/transformed_product.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -119,13 +121,16 @@ class Partitioner {
   std::vector<Group> run() {
     const int count = static_cast<int>(nodes().size());
     for (int node = 0; node < count; ++node) perRow_[node] = isPerRow(node);
-    for (int node = 0; node < count; ++node) claimAttention(node);
+    for (int node = 0; node < count; ++node) {
+      claimChain({.members = attentionFrom(flow_, node), .tiled = true, .isAttention = true});
+      claimChain({.members = transformedProductFrom(flow_, node), .tiled = true});
+    }
     // Where two anchors meet, as in a residual block, the later one gets the sum.
     for (int node = count; node-- > 0;) {
-      const bool endsAttention =
+      const bool endsChain =
           claimedBy_[node] != kNobody && *drafts_[claimedBy_[node]].members.rbegin() == node;
       if (!isTiled(anchorOf(*nodes()[node].op))) continue;
-      if (endsAttention) {
+      if (endsChain) {
         claim(claimedBy_[node], plainEpilogueOf(node));
       } else if (claimedBy_[node] == kNobody) {
         claimEpilogue(node);
@@ -221,12 +226,11 @@ class Partitioner {
     drafts_[draft].members.insert(members.begin(), members.end());
   }
 
-  void claimAttention(int first) {
-    const std::set<int> members = attentionFrom(flow_, first);
+  void claimChain(const Draft& chain) {
     const auto isTaken = [&](int node) { return claimedBy_[node] != kNobody; };
-    if (members.empty() || std::ranges::any_of(members, isTaken)) return;
-    drafts_.push_back({.tiled = true, .isAttention = true});
-    claim(static_cast<int>(drafts_.size()) - 1, members);
+    if (chain.members.empty() || std::ranges::any_of(chain.members, isTaken)) return;
+    drafts_.push_back(chain);
+    claim(static_cast<int>(drafts_.size()) - 1, chain.members);
   }
 
   void claimEpilogue(int anchor) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/anchor.h"
 #include "ir/known_values.h"
 #include "ir/rewriter.h"
 #include "optimizer/analysis/coded_operand.h"
@@ -56,10 +57,11 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method,
   const Tensor inputs = builder.map({n, n, product(tiles), x.dim(1)}, [&](const Point& out) {
     const Point tile = delinearize(out[2], tiles);
     const auto pixel = [&](int64_t i, int64_t j) {
-      const Index row = tile[1] * m + i - window[0].padBefore;
-      const Index column = tile[2] * m + j - window[1].padBefore;
+      const Index row = tile[1] * m * method.stride + i - window[0].padBefore;
+      const Index column = tile[2] * m * method.stride + j - window[1].padBefore;
       return guard(within(row, x.dim(2)) & within(column, x.dim(3)),
-                   x({tile[0], out[3], row, column}), Scalar::integer(x.element(), 0));
+                   cast(x({tile[0], out[3], row, column}), filters.element()),
+                   Scalar::integer(filters.element(), 0));
     };
     return transformed(method.fromInput, n, pixel, out[0], out[1]);
   });
@@ -78,32 +80,51 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method,
   return builder.add(Map{result.shape, exact}, {y}, result.layout);
 }
 
-/// Cycles on one core for `products` multiplications per pair of channels, by `bytes` of weights.
-/// Those come from memory, mostly but not wholly behind the arithmetic.
-double cyclesToContract(const Target& target, double pairs, double products, double bytes) {
+/// Products of `type` in a cycle of one core.
+double rateOf(const Target& target, DType type) {
+  const double lanes = target.vectorBytes / 4.0 * (target.splitsVectors ? 1 : 2);
+  if (isFloat(type)) return lanes;
+  // Without dot products, another instruction has to add them.
+  return lanes * productsPerLane(target, type, type, DType::I32, Target::kBytesPerDot) *
+         (target.byteDot == ByteDot::None ? 0.7 : 1);
+}
+
+/// Cycles on one core for `products` multiplications of `type`, by `bytes` of weights. Those come
+/// from memory, mostly but not wholly behind the arithmetic.
+double cyclesToContract(const Target& target, DType type, double products, double bytes) {
   constexpr double kBytesPerCycle = 6, kUnhidden = 0.3;
-  const double arithmetic = pairs * products / (2.0 * target.vectorBytes / sizeof(float));
-  const double traffic = pairs * bytes / kBytesPerCycle;
+  const double arithmetic = products / rateOf(target, type), traffic = bytes / kBytesPerCycle;
   return std::max(arithmetic, traffic) + kUnhidden * std::min(arithmetic, traffic);
 }
 
 /// The methods that beat the direct one, by their cycles.
 std::map<double, Method> cheaperMethods(const Operation& op, const Target& target) {
-  constexpr double kCyclesToTransform = 1;
+  // The direct method is favoured, since it is smaller and more exact.
+  constexpr double kFavour = 0.9;
+  // Bytes that a machine multiplies as they are may grow only so far.
+  constexpr double kMostForBytes = 2e6;
   const auto size = [](Index index) { return static_cast<double>(nominal(index)); };
-  const auto& [type, filters, layout] = op.operands[1]->tensorType();
-  const double pairs = size(filters[0] * filters[1]), channels = size(filters[0] + filters[1]);
+  const auto& [given, filters, layout] = op.operands[1]->tensorType();
+  const DType type = winograd::transformedType(given);
+  // Each channel that is left over from the vectors costs as much as a vector.
+  const int64_t width = target.vectorBytes / 4;
+  const auto lanesFor = [&](Index count) { return count + mod(count, width) * (width - 1); };
+  const double channels = size(lanesFor(filters[0]) + lanesFor(filters[1]));
+  const double pairs = size(filters[0] * filters[1]);
   const double pixels = size(product(tilesOf(op.tensorType(), 1)));
-  // The direct method is favoured, since it is smaller and more exact. Its integers are bytes.
-  const double direct =
-      0.85 * cyclesToContract(target, pairs, 9 * pixels, 9 * (isFloat(type) ? byteSize(type) : 1));
+  const double direct = cyclesToContract(target, given, 9 * pairs * pixels,
+                                         9 * pairs * (isFloat(given) ? byteSize(given) : 1));
   std::map<double, Method> methods;
   for (const Method& method : winograd::methodsFor(type)) {
     const double points = size(method.points() * method.points());
     const double values = points * size(product(tilesOf(op.tensorType(), method.outputs)));
-    const double cycles = cyclesToContract(target, pairs, values, points * byteSize(type)) +
-                          kCyclesToTransform * values * channels;
-    if (cycles < direct) methods.emplace(cycles, method);
+    const double bytes = points * pairs * byteSize(type);
+    const double cycles = cyclesToContract(target, type, values * pairs, bytes) +
+                          method.cyclesPerValue * values * channels;
+    if (method.stride == op.as<Conv>()->window[0].stride && cycles < kFavour * direct &&
+        (given == type || bytes <= kMostForBytes)) {
+      methods.emplace(cycles, method);
+    }
   }
   return methods;
 }
@@ -114,14 +135,16 @@ bool qualifies(const Operation& op) {
   const auto* conv = op.as<Conv>();
   if (conv == nullptr || conv->groups != 1 || conv->window.size() != 2) return false;
   const TensorType &input = op.operands[0]->tensorType(), &filters = op.operands[1]->tensorType();
-  const auto isDense = [](const WindowAxis& axis) {
-    return axis.stride == 1 && axis.dilation == 1;
+  const auto isRegular = [&](const WindowAxis& axis) {
+    return axis.stride == conv->window[0].stride && axis.dilation == 1;
   };
-  const bool isFloats = input.element == DType::F32 && conv->accumulator == DType::F32;
-  const bool isIntegers = input.element == DType::I16 && conv->accumulator == DType::I32;
-  return (isFloats || isIntegers) && filters.element == input.element && filters.shape[2] == 3 &&
-         filters.shape[3] == 3 && std::ranges::all_of(conv->window, isDense) &&
-         hasChannelsLast(input) && hasChannelsLast(op.tensorType());
+  const auto bothAre = [&](DType type) { return input.element == type && filters.element == type; };
+  const bool isFloats = bothAre(DType::F32) && conv->accumulator == DType::F32;
+  const bool isBytes = input.element == DType::U8 && filters.element == DType::I8;
+  const bool isIntegers = (bothAre(DType::I16) || isBytes) && conv->accumulator == DType::I32;
+  return (isFloats || isIntegers) && filters.shape[2] == 3 && filters.shape[3] == 3 &&
+         std::ranges::all_of(conv->window, isRegular) && hasChannelsLast(input) &&
+         hasChannelsLast(op.tensorType());
 }
 
 /// Integers may still have to be widened. Floats that are stored compressed stay so.

@@ -18,7 +18,8 @@ Method twoOutputs() {
   return {2,
           [](const Line& d) { return Line{d[0] - d[2], d[2] + d[1], d[2] - d[1], d[3] - d[1]}; },
           [](const Line& m) { return Line{m[0] + (m[1] + m[2]), m[1] - m[2] + m[3]}; },
-          {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}}};
+          {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}},
+          0.4};
 }
 
 /// These points round less than the usual 1 and 2.
@@ -49,7 +50,33 @@ Method fourOutputs() {
   return {4,
           fromInput,
           toOutput,
-          {at(0, 1), at(kLow, -1.5), at(-kLow, -1.5), at(kHigh, 6), at(-kHigh, 6), {0, 0, 1}}};
+          {at(0, 1), at(kLow, -1.5), at(-kLow, -1.5), at(kHigh, 6), at(-kHigh, 6), {0, 0, 1}},
+          0.5};
+}
+
+Method twoStrides() {
+  return {2,
+          [](const Line& d) { return Line{d[0] - d[2], d[2], d[4] - d[2], d[1], d[3]}; },
+          [](const Line& m) { return Line{m[0] + m[1] + m[3], m[1] + m[2] + m[4]}; },
+          {{1, 0, 0}, {1, 0, 1}, {0, 0, 1}, {0, 1, 0}, {0, 1, 0}},
+          0.35,
+          2};
+}
+
+Method threeStrides() {
+  const auto fromInput = [](const Line& d) {
+    return Line{d[0] - d[4], d[4] + d[2], d[4] - d[2], d[6] - d[2], d[1], d[3], d[5]};
+  };
+  const auto toOutput = [](const Line& m) {
+    const Scalar even = m[1] + m[2];
+    return Line{m[0] + even + m[4], m[1] - m[2] + m[5], even + m[3] + m[6]};
+  };
+  return {3,
+          fromInput,
+          toOutput,
+          {{1, 0, 0}, {0.5, 0, 0.5}, {0.5, 0, -0.5}, {0, 0, 1}, {0, 1, 0}, {0, 1, 0}, {0, 1, 0}},
+          0.35,
+          2};
 }
 
 Method twoIntegers() {
@@ -81,11 +108,13 @@ Method fourIntegers() {
           fromInput,
           toOutput,
           {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4}, {1, 2, 4}, {1, -2, 4}, {0, 0, 6}},
+          0.5,
+          1,
           int64_t{24} * 24,
           100};
 }
 
-template <class Element>
+template <class Given, class Element>
 std::optional<Array> transformAs(const Array& filters, const Method& method) {
   const int64_t outputs = filters.dims()[0], channels = filters.dims()[1], n = method.points();
   std::vector<std::byte> bytes(n * n * channels * outputs * sizeof(Element));
@@ -93,7 +122,7 @@ std::optional<Array> transformAs(const Array& filters, const Method& method) {
     return g[0] * a + g[1] * b + g[2] * c;
   };
   for (int64_t pair = 0; pair < channels * outputs; ++pair) {
-    std::array<Element, 9> w{};
+    std::array<Given, 9> w{};
     const int64_t source = pair % outputs * channels + pair / outputs;
     std::memcpy(w.data(), &filters.bytes()[source * sizeof w], sizeof w);
     int64_t point = 0;
@@ -110,7 +139,7 @@ std::optional<Array> transformAs(const Array& filters, const Method& method) {
       }
     }
   }
-  return Array(filters.element(), {n, n, channels, outputs}, std::move(bytes));
+  return Array(transformedType(filters.element()), {n, n, channels, outputs}, std::move(bytes));
 }
 
 int twosIn(int64_t multiple) { return std::countr_zero(static_cast<uint64_t>(multiple)); }
@@ -118,13 +147,14 @@ int twosIn(int64_t multiple) { return std::countr_zero(static_cast<uint64_t>(mul
 }  // namespace
 
 std::vector<Method> methodsFor(DType type) {
-  if (type == DType::F32) return {twoOutputs(), fourOutputs()};
+  if (type == DType::F32) return {twoOutputs(), fourOutputs(), twoStrides(), threeStrides()};
   return {twoIntegers(), fourIntegers()};
 }
 
 std::optional<Array> transformFilters(const Array& filters, const Method& method) {
-  return filters.element() == DType::F32 ? transformAs<float>(filters, method)
-                                         : transformAs<int16_t>(filters, method);
+  if (filters.element() == DType::F32) return transformAs<float, float>(filters, method);
+  return filters.element() == DType::I8 ? transformAs<int8_t, int16_t>(filters, method)
+                                        : transformAs<int16_t, int16_t>(filters, method);
 }
 
 /// Wrapping does no harm until the factors of two are shifted out.

@@ -1,6 +1,9 @@
 // Winograd's F(m, 3) computes m outputs of a 3-tap filter from n = m + 2 inputs with n products,
 // not 3m. Filter and input are taken to their values at n points, multiplied there, and brought
 // back. The points are 0, infinity, and pairs +p, -p, whose sums and differences share their work.
+//
+// With a stride of 2, the even inputs meet two taps, by F(m, 2), and the odd ones the third tap as
+// they are. That takes n = 2m + 1 inputs and products.
 #pragma once
 
 #include <array>
@@ -21,14 +24,21 @@ struct Method {
   Line (*toOutput)(const Line& m);
   /// The value of a filter at each point, by its taps, over that point's Lagrange denominator.
   std::vector<std::array<double, 3>> fromFilter;
+  /// What the transforms take for each of their values, in either direction.
+  double cyclesPerValue;
+  int64_t stride = 1;
   /// In two dimensions a method for integers gives this multiple of the result, to avoid fractions.
   /// It multiplies the size of an input by at most `growth`.
   int64_t multiple = 1, growth = 1;
 
-  int64_t points() const { return outputs + 2; }
+  int64_t points() const { return std::ssize(fromFilter); }
 };
 
-/// For filters of F32 or I16.
+/// That in which filters of F32, I16 or I8, and their inputs, are multiplied.
+inline ir::DType transformedType(ir::DType filters) {
+  return isFloat(filters) ? filters : ir::DType::I16;
+}
+
 std::vector<Method> methodsFor(ir::DType type);
 
 /// [O, C, 3, 3] to [n, n, C, O], in double precision. Gives nothing if an integer does not fit.

@@ -42,6 +42,12 @@ TEST(Winograd, TakesLargeTilesUnlessTheWeightsWouldCostMore) {
   EXPECT_EQ(pointsIn(withWinograd(layer(256, 2))), 0);
 }
 
+TEST(Winograd, HasMethodsForAStrideOfTwo) {
+  EXPECT_EQ(pointsIn(withWinograd(layer(128, 36, "strides [2, 2]"))), 7);
+  EXPECT_EQ(pointsIn(withWinograd(layer(128, 16, "strides [2, 2]"))), 5);
+  EXPECT_EQ(pointsIn(withWinograd(layer(16, 36, "strides [2, 2]"))), 0);
+}
+
 TEST(Winograd, LeavesWhatItCannotSpeedUp) {
   EXPECT_EQ(pointsIn(withWinograd(layer(4, 28))), 0);
   EXPECT_EQ(pointsIn(withWinograd(layer(64, 28, "strides [2, 1]"))), 0);
@@ -59,7 +65,7 @@ TEST(Winograd, BothTransformsAreComputedInBlocks) {
 }
 
 TEST(Winograd, KeepsTheValues) {
-  for (const ir::Module& before : {layer(64, 12), layer(96, 6)}) {
+  for (const ir::Module& before : {layer(64, 12), layer(96, 6), layer(128, 16, "strides [2, 2]")}) {
     const ir::Module after = withWinograd(before);
     ASSERT_NE(pointsIn(after), 0);
     const std::vector<ir::Array> inputs = test::randomInputs(before, 1);

@@ -165,6 +165,22 @@ TEST(VectorMath, IsWithinTwoUnitsInTheLastPlaceOfLibm) {
   }
 }
 
+TEST(VectorMath, OnePlusErfIsAsCloseAsItsTermsWouldBe) {
+  const Array values = everyFloat(2003);
+  for (const Machine& machine : {machines()[0], machines()[1]}) {
+    const Array actual = applyCompiled(
+        machine, values, [](Tensor x) { return scalarLike(x, 1) + apply(Arithmetic::Erf, x); });
+    double worst = 0;
+    for (int64_t k = 0; k < values.count(); ++k) {
+      const double x = values.at(k).real(), y = actual.at(k).real();
+      ASSERT_EQ(std::isnan(y), std::isnan(x)) << x;
+      ASSERT_TRUE(!(std::abs(x) >= 4) || y == (x < 0 ? 0 : 2)) << x;
+      worst = std::max(worst, std::abs(y - std::erfc(-x)));
+    }
+    EXPECT_LE(worst, 0x3p-24) << machine.name;
+  }
+}
+
 TEST(CheckedIndex, OutOfRangeFailsTheRunAndNoMore) {
   const Module module = moduleOf([](Builder& b) {
     const Tensor table = input(b, {3}), which = input(b, {11}, DType::I64);

@@ -48,6 +48,8 @@ class Operands {
     return centred(codes, dice_.oneIn(2) ? full(builder_, {}, middle) : constant(type, along));
   }
 
+  Tensor symmetricWeights(const Shape& shape) { return cast(constant(DType::I8, shape), sum_); }
+
  private:
   DType drawType() { return dice_.pick({DType::I8, DType::U8}); }
 
@@ -128,6 +130,20 @@ TEST_P(Schedules, WinogradOfCodes) {
   forEachSeed(2, [&](Dice& dice, int /*level*/) {
     EXPECT_THAT(expectExact(product, dice, withoutBytes, 3), HasSubstr("matmul"));
   });
+}
+
+TEST(IntegerWinograd, WidensBytesThatTheMachineCouldMultiply) {
+  const auto product = [](Operands& operands, Dice& /*dice*/, SizeDrawer& /*drawer*/) {
+    const WindowAxis axis{1, 1, 1, 1};
+    const Tensor x = operands.activations({1, 64, 24, 23});
+    return conv(x, operands.symmetricWeights({128, 64, 3, 3}), {axis, axis}, 1);
+  };
+  Target target = machines()[0].target;
+  target.byteDot = ByteDot::UnsignedBySigned;
+  target.splitsVectors = true;
+  Dice dice(1);
+  const std::string text = expectExact(product, dice, target, 3);
+  EXPECT_EQ(text.find("matmul") != std::string::npos, target.architecture == Architecture::X86_64);
 }
 
 TEST_P(Schedules, MatmulByCompressedWeights) {

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "codegen/compile_engine.h"
+#include "ir/anchor.h"
 #include "ir/definition.h"
 #include "ir/interpreter/interpreter.h"
 #include "ir/text/print.h"
@@ -50,7 +52,8 @@ TEST_P(Schedules, MatmulByWeights) {
   forEachSeed(12, [](Dice& dice, int level) {
     SizeDrawer drawer(dice);
     const Module module = moduleOf([&](Builder& b) {
-      const int64_t k = dice.between(1, 70), n = dice.pick({1, 7, 16, 33, 48, 64, 100, 128});
+      const int64_t k = dice.between(1, 70),
+                    n = dice.pick({1, 7, 16, 24, 33, 48, 64, 80, 100, 128});
       const Tensor x = input(b, {drawer.draw(0, 3), drawer.draw(1, 45), k});
       return std::vector{withEpilogue(matmul(x, weights(b, dice, {k, n}, 0.3)), 2, dice)};
     });
@@ -179,21 +182,52 @@ TEST_P(Schedules, DepthwiseConvolutionWithManyTaps) {
   });
 }
 
+/// The kernels of `module` that hold a matmul.
+std::vector<FunctionPtr> productsOf(const Module& module, const Target& target) {
+  std::vector<FunctionPtr> kernels = optimized(module, 3, target).functions();
+  std::erase_if(kernels, [](const FunctionPtr& kernel) {
+    return std::ranges::none_of(kernel->body.operations,
+                                [](const auto& op) { return op->template is<Matmul>(); });
+  });
+  return kernels;
+}
+
+Tensor convolve3x3(Tensor image, int64_t filters, int64_t stride, Dice& dice) {
+  const auto axis = [&] { return WindowAxis{stride, 1, dice.below(3), dice.below(3)}; };
+  const Tensor x = channelsLast(image, dice);
+  const Tensor w = weights(x.builder(), dice, {filters, x.dim(1), 3, 3}, 0.05);
+  return transpose(withEpilogue(conv(x, w, {axis(), axis()}, 1), 1, dice), {0, 2, 3, 1});
+}
+
 TEST_P(Schedules, Winograd) {
-  forEachSeed(4, [](Dice& dice, int /*level*/) {
+  forEachSeed(3, [](Dice& dice, int /*level*/) {
     SizeDrawer drawer(dice);
     const Module module = moduleOf([&](Builder& b) {
-      const auto axis = [&] { return WindowAxis{1, 1, dice.below(3), dice.below(3)}; };
-      const Shape image{drawer.draw(1, 2), dice.pick({64, 67}), drawer.draw(14, 17),
+      const Shape image{drawer.draw(1, 2), dice.pick({64, 65}), drawer.draw(14, 17),
                         drawer.draw(14, 21)};
-      const Tensor x = channelsLast(input(b, image), dice);
-      const Tensor y = conv(x, weights(b, dice, {dice.pick({64, 70}), x.dim(1), 3, 3}, 0.05),
-                            {axis(), axis()}, 1);
-      return std::vector{transpose(withEpilogue(y, 1, dice), {0, 2, 3, 1})};
+      return std::vector{convolve3x3(input(b, image), dice.pick({64, 81}), 1, dice)};
     });
-    EXPECT_THAT(toString(optimized(module, 3, target()), {.elideConstants = true}),
-                testing::HasSubstr("matmul"));
+    EXPECT_EQ(productsOf(module, target()).size(), 1);
     EXPECT_TRUE(matchesReference(module, target(), 3, {drawer.sizes()[0]}));
+  });
+}
+
+TEST_P(Schedules, WinogradInBands) {
+  forEachSeed(2, [](Dice& dice, int /*level*/) {
+    const bool strides = dice.oneIn(2);
+    const Module module = moduleOf([&](Builder& b) {
+      const Shape image{Index::symbol("n"), strides ? 128 : 32, Index::symbol("h"), 19};
+      return std::vector{convolve3x3(input(b, image), strides ? 96 : 48, strides ? 2 : 1, dice)};
+    });
+    const std::vector<FunctionPtr> kernels = productsOf(module, target());
+    ASSERT_EQ(kernels.size(), 1);
+    const auto isBlock = [](const auto& op) { return anchorOf(*op) == Anchor::Block; };
+    EXPECT_EQ(std::ranges::count_if(kernels[0]->body.operations, isBlock), 2);
+    EXPECT_THAT(codegen::CompileEngine(target()).lower(*kernels[0]).name,
+                testing::StartsWith("winograd"));
+    const std::vector<Sizes> sizes{
+        {{"n", 2}, {"h", 21}}, {{"n", 1}, {"h", 3}}, {{"n", 0}, {"h", 5}}};
+    EXPECT_TRUE(matchesReference(module, target(), 3, sizes));
   });
 }
 
