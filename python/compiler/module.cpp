@@ -12,7 +12,6 @@
 #include "driver/error.h"
 #include "driver/passes.h"
 #include "driver/tensors/npy.h"
-#include "ir/last_position.h"
 #include "python/errors.h"
 
 namespace onnx2so::python {
@@ -149,7 +148,7 @@ int64_t constantBytes(const ir::Module& module) {
 }
 
 void defineOptions(const nb::module_& module) {
-  module.attr("USUAL_POSITION_AXIS") = ir::kUsualPositionAxis;
+  module.attr("USUAL_POSITION_AXIS") = driver::kUsualPositionAxis;
   nb::class_<ImportOptions>(module, "ImportOptions")
       .def(nb::init<>())
       .def_rw("shapes", &ImportOptions::shapes)
