@@ -1,30 +1,12 @@
 """Language models with a KV cache."""
 
 import torch
-from torch import Tensor, nn
-from transformers import DynamicCache, GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
+from torch import nn
+from transformers import GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
+from examples.generate.export import WithFlatCache
 from models.zoo.recipe import BenchmarkSize, Built, Feed
 from models.zoo.seeding import randomise
-
-
-class Decoder(nn.Module):
-    """A causal language model whose cache is a flat list: key, value, key, value..."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        ids, mask, positions, *past = values
-        cache = DynamicCache(config=self.model.config)
-        for layer, key, value in zip(cache.layers, past[::2], past[1::2], strict=True):
-            layer.lazy_initialization(key, value)
-            layer.keys, layer.values = key, value
-        result = self.model(
-            input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache
-        )
-        return result.logits, *(t for layer in cache.layers for t in (layer.keys, layer.values))
 
 
 def decoder(model: nn.Module, kv_heads: int, cached: int = 128) -> Built:
@@ -32,7 +14,7 @@ def decoder(model: nn.Module, kv_heads: int, cached: int = 128) -> Built:
 
     Set 0 decodes one token after `cached`; set 1 prefills 32 tokens on an empty cache.
     """
-    wrapper, config = Decoder(randomise(model)), model.config
+    wrapper, config = WithFlatCache(randomise(model)), model.config
     head_size = config.hidden_size // config.num_attention_heads
     slots = [f"{i}.{kind}" for i in range(config.num_hidden_layers) for kind in ("key", "value")]
 

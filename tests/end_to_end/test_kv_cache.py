@@ -1,10 +1,13 @@
 """State that grows in place, as a decoder's KV cache does."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onnx2so
+from examples.generate import generate
 from tests.end_to_end.support import EXPORTS, cli, oracle, parse_model, report, write_model
 from tests.end_to_end.test_c_api import COUNTING_ALLOCATOR, build_and_run
 
@@ -76,6 +79,17 @@ def test_a_run_past_the_bound_or_with_a_bad_token_leaves_the_cache(session):
     assert_allclose(logits, in_one_run(BOUND)[0][:, -1:], atol=1e-4)
 
 
+def test_the_example_decodes_greedily_and_reuses_what_prompts_share(llama, monkeypatch):
+    monkeypatch.setattr(generate, "PIECE", 4)
+    decoder = generate.Decoder(llama, threads=1)
+    first, second = IDS[0, :10].tolist(), [*IDS[0, :6].tolist(), *IDS[1, :3].tolist()]
+    for prompt in [first, second, second]:
+        tokens = [*prompt, *itertools.islice(decoder.continuation(prompt), 8)]
+        logits, cache = in_one_run(len(tokens) - 1, np.array([tokens]))
+        assert tokens[len(prompt) :] == logits[0, len(prompt) - 1 :].argmax(-1).tolist()
+        assert_allclose(list(decoder.session.read_state().values()), cache, atol=1e-4)
+
+
 DECODING = rf"""
 #include "llama.h"
 
@@ -110,6 +124,12 @@ def test_from_c_no_step_after_the_first_allocates(llama):
     assert "which grows along axis 2" in llama.with_suffix(".h").read_text()
     printed = build_and_run(COUNTING_ALLOCATOR + DECODING, f"-I{llama.parent}", llama)
     assert printed == f"{BOUND} 0 9"
+
+
+def test_bench_invents_a_cache_that_no_run_makes_longer(llama):
+    words = ["bench", llama, "--runs=3", "--threads=1", f"--dim=total_seq={BOUND}"]
+    assert report(*words, f"--dim=past_seq={BOUND - 1}")["runs"] == 3
+    assert "would outgrow its bound" in cli(*words, f"--dim=past_seq={BOUND}", status=1).stderr
 
 
 def test_verify_follows_a_cache():
