@@ -1,16 +1,17 @@
 // Matmul and convolution: result[row, column] = sum over taps and k of input * weight.
 //
 // The rows are all the axes that the weight does not depend on, taken as one, so a tile may cross
-// from one line of an image into the next. A unit of work is a block of tiles times one panel:
+// from one line of an image into the next. A unit of work is a band of tiles times one panel:
 //
-//     for block:                 its input stays in cache for all panels
+//     for band:                  its input stays in cache for all panels
 //       for panel:               its weights stay in cache for all tiles; the next is prefetched
 //         for tile, tap, k:      total[row][vector] += input[row, tap, k] * weight[tap, k][vector]
 //
+// A band is cut into blocks, whose sums wait in L1 for an epilogue that does not fit the registers.
+//
 // The input is read where it lies, with no im2col buffer: for a tap in the padding, a row's pointer
-// is turned to a row of zeros. A weight that is not stored in panels is packed into one first, and
-// a unit then has several blocks, which share that cost. So is one that has to be decoded, unless
-// there are so few rows that it had better go straight into the registers.
+// is turned to a row of zeros. A weight that is not stored in panels is packed into one first.
+// So is one that has to be decoded, unless there are so few rows that it had better go straight into the registers.
 //
 // Where the columns are interleaved gates, a unit has as many panels as it takes to cover the same
 // columns of all gates. It buffers their sums, and its epilogue reads one vector of each gate.
@@ -44,9 +45,11 @@ constexpr int kRowsToHideLoads = 4;
 /// A costlier epilogue would spill the accumulators, so it runs as a loop of its own over a block.
 constexpr int64_t kMaxCostInRegisters = 10;
 constexpr int64_t kMaxBufferedBytes = int64_t{16} * 1024;
-/// Sharing a packed panel among more blocks gains little, and must leave units for the threads.
-constexpr int64_t kMaxBlocksPerUnit = 8;
+/// Sharing a panel among more blocks gains little, and must leave units for the threads.
+constexpr int64_t kMaxBlocksPerBand = 8;
 constexpr int64_t kFewestUnits = 32;
+/// If the number of rows is not known, so many tiles of a band fetch the next panel.
+constexpr int64_t kTilesThatPrefetch = 4;
 
 class ContractionSchedule {
  public:
@@ -62,7 +65,7 @@ class ContractionSchedule {
         batchAxes_(otherAxes(true)),
         tiling_(product(extentsOf(rowAxes_)), tile_.rows),
         tilesPerBlock_(chooseTilesPerBlock()),
-        blocksPerUnit_(chooseBlocksPerUnit()) {}
+        mostTilesPerBand_(chooseMostTilesPerBand()) {}
 
   loop::Program run() {
     const Index blockRows = tilesPerBlock_ * tile_.rows;
@@ -73,19 +76,23 @@ class ContractionSchedule {
     if (redirectsPadding()) zeros_ = allocateZeros();
 
     Shape units = extentsOf(batchAxes_);
-    units.push_back(ceilDiv(blocks(), blocksPerUnit_));
+    const Index bands = chooseBands();
+    units.push_back(bands);
     units.push_back(ceilDiv(columns_, unitColumns()));
     const Index perVector = floorDiv(steps() + costOf(tiled_.epilogues) / gates(), 2);
-    const Index unitRows = max(min(blockRows * blocksPerUnit_, rows()), kRowsToHideLoads);
+    const Index unitRows = max(ceilDiv(rows(), max(bands, 1)), kRowsToHideLoads);
     const Index cycles = unitRows * (unitColumns() / tile_.width) * perVector;
     return forEachUnit(builder(), units, cycles, [&](const Point& unit) {
       batch_.assign(unit.begin(), unit.end() - 2);
       unitStart_ = unit.back() * unitColumns();
-      const Index firstBlock = unit[unit.size() - 2] * blocksPerUnit_;
+      const auto boundary = [&](Index band) {
+        return builder().let(floorDiv(band * tiling_.tiles(), bands), tiling_.tiles() + 1);
+      };
+      const Index band = unit[unit.size() - 2], begin = boundary(band), end = boundary(band + 1);
       if (gates() == 1) {
-        emitUnit(firstBlock);
+        emitUnit(begin, end);
       } else {
-        emitGatedUnit(firstBlock);
+        emitGatedUnit(tiling_.blockBetween(builder(), begin, end));
       }
     });
   }
@@ -98,7 +105,6 @@ class ContractionSchedule {
   Index depth() const { return product(stage_.extents); }
   Index stepsPerTap() const { return floorDiv(stage_.extents.back(), tile_.products); }
   Index steps() const { return product(tapExtents()) * stepsPerTap(); }
-  Index blocks() const { return ceilDiv(tiling_.tiles(), tilesPerBlock_); }
   Shape tapExtents() const { return {stage_.extents.begin(), stage_.extents.end() - 1}; }
   Index innerAxis() const { return axesOf(stage_.extents, stage_.type.rank()).back(); }
 
@@ -188,8 +194,8 @@ class ContractionSchedule {
     return hasPanels() && nominal(bytes) <= emitter_.target().l2Bytes / 2;
   }
 
-  /// While all the weights fit in L2, a block's input is kept in L1 and the result is written
-  /// nearly in order. Otherwise a block fills much of L2, so that weights are fetched as seldom as
+  /// While all the weights fit in L2, a band's input is kept in L1 and the result is written
+  /// nearly in order. Otherwise a band fills much of L2, so that weights are fetched as seldom as
   /// can be. Weights that have to be packed for each unit are worth more rows still.
   int64_t tilesThatFit() const {
     const Target& target = emitter_.target();
@@ -205,11 +211,18 @@ class ContractionSchedule {
                      std::clamp<int64_t>(tilesThatFit(), 2, kMaxBufferedBytes / perTile));
   }
 
-  int64_t chooseBlocksPerUnit() const {
-    if (!mayPack() || gates() > 1) return 1;
-    const Index all = product(extentsOf(batchAxes_)) * blocks() * ceilDiv(columns_, unitColumns());
-    const int64_t most = std::min(tilesThatFit() / tilesPerBlock_, nominal(all) / kFewestUnits);
-    return evenShare(blocks(), std::clamp<int64_t>(most, 1, kMaxBlocksPerUnit));
+  int64_t chooseMostTilesPerBand() const {
+    if (gates() > 1 || (weightsFitInCache() && !mayPack())) return tilesPerBlock_;
+    return std::clamp(tilesThatFit(), tilesPerBlock_, kMaxBlocksPerBand * tilesPerBlock_);
+  }
+
+  /// They share the tiles evenly.
+  Index chooseBands() const {
+    const Index others = product(extentsOf(batchAxes_)) * ceilDiv(columns_, unitColumns());
+    const Index forThreads = ceilDiv(kFewestUnits, max(others, 1));
+    const Index blocks = ceilDiv(tiling_.tiles(), tilesPerBlock_);
+    if (mostTilesPerBand_ == tilesPerBlock_) return blocks;
+    return max(ceilDiv(tiling_.tiles(), mostTilesPerBand_), min(blocks, forThreads));
   }
 
   // The loops
@@ -224,19 +237,22 @@ class ContractionSchedule {
     return zeros;
   }
 
-  void emitUnit(Index firstBlock) {
+  /// For the tiles [begin, end).
+  void emitUnit(Index begin, Index end) {
     beginPanel(unitStart_);
-    const auto emitBlock = [&](Index number) {
-      const Block block = tiling_.blockAt(builder(), number, tilesPerBlock_);
-      emitTiles(block, (number - firstBlock) * tilesPerBlock_);
+    const auto emitBlock = [&](Index earlier, Index last) {
+      const Block block = tiling_.blockBetween(builder(), begin + earlier, last);
+      emitTiles(block, earlier);
       if (sums_) finishBlock(block.firstRow, block.endRow);
     };
-    if (blocksPerUnit_ == 1) return emitBlock(firstBlock);
-    builder().loop(firstBlock, min(firstBlock + blocksPerUnit_, blocks()), blocks(), emitBlock);
+    if (!sums_ || mostTilesPerBand_ == tilesPerBlock_) return emitBlock(0, end);
+    builder().loop(0, ceilDiv(end - begin, tilesPerBlock_), kMaxBlocksPerBand, [&](Index number) {
+      const Index earlier = number * tilesPerBlock_;
+      emitBlock(earlier, min(begin + earlier + tilesPerBlock_, end));
+    });
   }
 
-  void emitGatedUnit(Index number) {
-    const Block block = tiling_.blockAt(builder(), number, tilesPerBlock_);
+  void emitGatedUnit(const Block& block) {
     const int64_t panels = unitColumns() / tile_.columns();
     builder().loop(0, min(ceilDiv(columns_ - unitStart_, tile_.columns()), panels), panels,
                    [&](Index panel) {
@@ -288,7 +304,8 @@ class ContractionSchedule {
         if (isPacked) return packedAt(taps).load(builder(), v, step);
         return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
       };
-      const Index done = placeInUnit * steps() + linearize(taps, tapExtents()) * stepsPerTap();
+      const Index done = min(placeInUnit, tilesThatPrefetch()) * steps() +
+                         linearize(taps, tapExtents()) * stepsPerTap();
       totals.add(
           stepsPerTap(), [&](int r, Index step) { return inputs[r](step * tile_.products); },
           weight, [&](Index step) { prefetchNextPanel(done + step, totals.stepsPerRound()); });
@@ -315,11 +332,16 @@ class ContractionSchedule {
     return [=, this](Index k) { return builder().load(address + k, tile_.products); };
   }
 
-  /// Each round of a unit's tiles, which begins with its `step`, fetches an even share.
+  int64_t tilesThatPrefetch() const {
+    if (!rows().isConstant()) return std::min(kTilesThatPrefetch, tilesPerBlock_);
+    return nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1)));
+  }
+
+  /// Each round of those tiles, which begins with its `step`, fetches an even share.
   void prefetchNextPanel(Index step, int stepsPerRound) {
     if (weightsFitInCache()) return;
     const int64_t columns = std::max<int64_t>(tile_.columns(), Target::kPanelWidth);
-    const int64_t tiles = std::min(tilesPerBlock_ * blocksPerUnit_, nominal(tiling_.tiles()));
+    const int64_t tiles = tilesThatPrefetch();
     for (const auto& [load, perColumn] : factors_.panels) {
       const int64_t perStep = nominal(ceilDiv(perColumn * columns, max(steps() * tiles, 1)));
       const Address next = emitter_.addressOf(at(load, pointAt(0, firstColumn_))) +
@@ -400,7 +422,7 @@ class ContractionSchedule {
   RegisterTile tile_;
   std::vector<int> rowAxes_, batchAxes_;
   RowTiling tiling_;
-  int64_t tilesPerBlock_, blocksPerUnit_;
+  int64_t tilesPerBlock_, mostTilesPerBand_;
   /// Scratch, where it is needed: a panel of weights, a block's sums, and a row of zeros.
   std::optional<Panel> packed_;
   std::optional<Address> sums_, zeros_;

@@ -71,7 +71,11 @@ RowTiling::RowTiling(Index rows, int maxHeight) : rows_(rows), tiles_(ceilDiv(ro
 
 RowTiling::Block RowTiling::blockAt(loop::Builder& builder, Index number,
                                     int64_t tilesPerBlock) const {
-  const Index begin = number * tilesPerBlock, end = min(begin + tilesPerBlock, tiles_);
+  const Index begin = number * tilesPerBlock;
+  return blockBetween(builder, begin, min(begin + tilesPerBlock, tiles_));
+}
+
+RowTiling::Block RowTiling::blockBetween(loop::Builder& builder, Index begin, Index end) const {
   return {begin, end, builder.let(firstRowOf(begin), rows_), firstRowOf(end)};
 }
 

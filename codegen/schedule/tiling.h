@@ -52,6 +52,7 @@ class RowTiling {
 
   ir::Index tiles() const { return tiles_; }
   Block blockAt(loop::Builder& builder, ir::Index number, int64_t tilesPerBlock) const;
+  Block blockBetween(loop::Builder& builder, ir::Index begin, ir::Index end) const;
   /// Emits `body` once for each height, but for those above `maxHeight`, which must not occur.
   void forEachTile(loop::Builder& builder, const Block& block,
                    const std::function<void(const Tile&)>& body, int maxHeight = INT_MAX) const;

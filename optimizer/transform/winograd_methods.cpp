@@ -86,6 +86,12 @@ Method twoIntegers() {
   return method;
 }
 
+Method twoStridesOfIntegers() {
+  Method method = twoStrides();
+  method.growth = 4;
+  return method;
+}
+
 /// At the points 1 and 2. A factor of the last value waits for the output, so that filters fit I16.
 Method fourIntegers() {
   const auto fromInput = [](const Line& d) {
@@ -148,7 +154,7 @@ int twosIn(int64_t multiple) { return std::countr_zero(static_cast<uint64_t>(mul
 
 std::vector<Method> methodsFor(DType type) {
   if (type == DType::F32) return {twoOutputs(), fourOutputs(), twoStrides(), threeStrides()};
-  return {twoIntegers(), fourIntegers()};
+  return {twoIntegers(), fourIntegers(), twoStridesOfIntegers()};
 }
 
 std::optional<Array> transformFilters(const Array& filters, const Method& method) {
