@@ -11,7 +11,8 @@
 //
 // The input is read where it lies, with no im2col buffer: for a tap in the padding, a row's pointer
 // is turned to a row of zeros. A weight that is not stored in panels is packed into one first.
-// So is one that has to be decoded, unless there are so few rows that it had better go straight into the registers.
+// So is one that has to be decoded, unless there are so few rows that it had better go straight
+// into the registers.
 //
 // Where the columns are interleaved gates, a unit has as many panels as it takes to cover the same
 // columns of all gates. It buffers their sums, and its epilogue reads one vector of each gate.
