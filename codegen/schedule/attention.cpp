@@ -8,9 +8,10 @@
 //
 // The model's own arithmetic makes the weights, so every spelling keeps its behaviour on a row that
 // is wholly masked. With very few queries, as in decoding, packing would cost more than it saves,
-// and the keys and values are read where they lie.
+// and the keys and values are read where they lie, once for all the heads that share them.
 
 #include "codegen/schedule/attention_form.h"
+#include "codegen/schedule/in_place_product.h"
 #include "codegen/schedule/lanes.h"
 #include "codegen/schedule/panel.h"
 #include "codegen/schedule/schedules.h"
@@ -32,14 +33,6 @@ constexpr int64_t kBlocksPerUnit = 8;
 constexpr int64_t kStepsPerChunk = 64;
 /// A rough count of the vector instructions from a score to its weight.
 constexpr int64_t kSoftmaxCost = 40;
-
-/// The rows of a block, in scratch.
-struct Rows {
-  Address start;
-  Index pitch;
-
-  Address at(Index row, Index column = 0) const { return start + (row * pitch + column); }
-};
 
 class AttentionSchedule {
  public:
@@ -75,11 +68,12 @@ class AttentionSchedule {
         const loop::Value head = builder().valueOf(linearize(batch_, heads));
         builder().branch(packedHead.get() < head, [&] { packKeysAndValues(); });
         packedHead.set(head);
+        const Index first = unit.back() * perUnit;
+        builder().loop(first, min(first + perUnit, blocks), blocks, [&](Index number) {
+          emitBlock(tiling_.blockAt(builder(), number, kTilesPerBlock));
+        });
       });
-      const Index first = unit.back() * perUnit;
-      builder().loop(first, min(first + perUnit, blocks), blocks, [&](Index number) {
-        emitBlock(tiling_.blockAt(builder(), number, kTilesPerBlock));
-      });
+      emitter_.when(!packs(), [&] { emitFewRows(); });
     });
   }
 
@@ -90,7 +84,7 @@ class AttentionSchedule {
   Index columnAxis() const { return axesOf(type_.shape).back(); }
 
   /// One more vector in each row keeps the rows of a tile out of each other's cache sets.
-  Rows allocateRows(Index columns) {
+  ScratchRows allocateRows(Index columns) {
     const Index pitch = padded(columns) + tile_.width;
     return {builder().allocate(type_.element, pitch * kTilesPerBlock * tile_.rows), pitch};
   }
@@ -142,24 +136,42 @@ class AttentionSchedule {
       builder().loop(block.firstRow, block.endRow, rows_,
                      [&](Index row) { body(row, row - block.firstRow); });
     };
-    emitter_.when(packs(), [&] {
-      forEachRow([&](Index row, Index place) { copyQuery(row, queries_.at(place)); });
-      multiply(block, queries_, keys(), keys_, scores_);
-    });
-    emitter_.when(nonNegative(attention_.keys - 1), [&] {
-      forEachRow([&](Index row, Index place) {
-        emitter_.when(!packs(), [&] { scoreInPlace(row, scores_.at(place)); });
-        weigh(row, scores_.at(place));
+    forEachRow([&](Index row, Index place) { copyQuery(row, queries_.at(place)); });
+    multiply(block, queries_, keys(), keys_, scores_);
+    forEachRow([&](Index row, Index place) { weigh(row, scores_.at(place)); });
+    multiply(block, scores_, values(), values_, sums_);
+    forEachRow([&](Index row, Index place) { finish(row, sums_.at(place)); });
+  }
+
+  /// The unit of the first head of a team does the work of all.
+  void emitFewRows() {
+    const Team team = teamOf(emitter_.form(), attention_, kTilesPerBlock * tile_.rows);
+    const int64_t count = team.groups * team.headsInGroup;
+    const Index head = count > 1 ? batch_.back() : 0;
+    const auto select = [&](Index place) {
+      if (count > 1) batch_.back() = floorDiv(head, count) * count + place;
+    };
+    const auto forEachHead = [&](const std::function<void(Index place)>& body) {
+      builder().loop(count, [&](Index place) {
+        select(place);
+        body(place);
       });
-    });
-    emitter_.when(packs(), [&] { multiply(block, scores_, values(), values_, sums_); });
-    forEachRow([&](Index row, Index place) {
-      emitter_.when(!packs(), [&] { sumInPlace(scores_.at(place), sums_.at(place)); });
-      forEachVector(
-          builder(), 0, columns_, columns_, {tile_.width, 1}, [&](Index column, int lanes) {
-            const Address sum = sums_.at(place, column - laneAxis(lanes));
-            emitter_.finish(attention_.output, pointAt(row, column), {builder().load(sum, lanes)});
-          });
+    };
+    const auto multiplyBy = [&](auto matrix, const ScratchRows& left, const ScratchRows& result) {
+      const auto ofGroup = [&](Index group) {
+        select(group * team.headsInGroup);
+        return (this->*matrix)();
+      };
+      multiplyInPlace(emitter_, left, team.headsInGroup, {team.groups, ofGroup}, result);
+    };
+    emitter_.when(nonNegative(-mod(head, count)), [&] {
+      builder().loop(rows_, [&](Index row) {
+        forEachHead([&](Index place) { copyQuery(row, queries_.at(place)); });
+        multiplyBy(&AttentionSchedule::keys, queries_, scores_);
+        forEachHead([&](Index place) { weigh(row, scores_.at(place)); });
+        multiplyBy(&AttentionSchedule::values, scores_, sums_);
+        forEachHead([&](Index place) { finish(row, sums_.at(place)); });
+      });
     });
   }
 
@@ -173,11 +185,11 @@ class AttentionSchedule {
   }
 
   /// result = left * right, where `right` has been packed at `start`.
-  void multiply(const Block& block, const Rows& left, const ComputedMatrix& right,
-                const Address& start, const Rows& result) {
+  void multiply(const Block& block, const ScratchRows& left, const ComputedMatrix& right,
+                const Address& start, const ScratchRows& result) {
     const bool isOneChunk = provablyLessEqual(right.depth, 2 * kStepsPerChunk);
     forEachPanel(right, start, [&](const RegisterTile& tile, const Panel& panel, Index first) {
-      const Rows columns{result.at(0, first), result.pitch};
+      const ScratchRows columns{result.at(0, first), result.pitch};
       if (isOneChunk) return multiplyChunk(block, tile, left, panel, right.depth, columns, false);
       builder().loop(kTilesPerBlock * tile.rows, [&](Index row) {
         builder().store(columns.at(row), builder().literal(type_.element, {}, tile.columns()));
@@ -192,8 +204,8 @@ class AttentionSchedule {
     });
   }
 
-  void multiplyChunk(const Block& block, const RegisterTile& tile, const Rows& left,
-                     const Panel& panel, Index steps, const Rows& result, bool accumulates) {
+  void multiplyChunk(const Block& block, const RegisterTile& tile, const ScratchRows& left,
+                     const Panel& panel, Index steps, const ScratchRows& result, bool accumulates) {
     tiling_.forEachTile(builder(), block, [&](const RowTiling::Tile& rows) {
       const Index place = rows.firstRow - block.firstRow;
       TileSums sums(builder(), tile, rows.height, type_.element);
@@ -207,39 +219,21 @@ class AttentionSchedule {
     });
   }
 
-  void scoreInPlace(Index row, const Address& scores) {
-    builder().loop(attention_.keys, [&](Index key) {
-      Point point = pointAt(row);
-      point.push_back(key);
-      builder().store(scores + key, emitter_.emit(at(attention_.score, point)));
-    });
-  }
-
   /// Turns a row of scores into weights.
   void weigh(Index row, const Address& scores) {
     const Scalar weight = at(attention_.output.input, pointAt(row));
-    emitter_.remember(at(attention_.score, pointAt(row)), attention_.key, scores);
-    emitter_.keepCostlyParts(weight, attention_.key);
-    emitter_.storeRow(weight, attention_.key, scores);
+    emitter_.when(nonNegative(attention_.keys - 1), [&] {
+      emitter_.remember(at(attention_.score, pointAt(row)), attention_.key, scores);
+      emitter_.keepCostlyParts(weight, attention_.key);
+      emitter_.storeRow(weight, attention_.key, scores);
+    });
   }
 
-  void sumInPlace(const Address& weights, const Address& result) {
-    const ComputedMatrix matrix = values();
-    forEachVector(builder(), 0, columns_, columns_, {4 * tile_.width, tile_.width, 1},
-                  [&](Index column, int lanes) {
-                    const int width = std::min(lanes, tile_.width);
-                    const Index first = column - laneAxis(lanes);
-                    TileSums sums(builder(), {1, lanes / width, width}, 1, type_.element);
-                    sums.add(
-                        matrix.depth,
-                        [&](int, Index key) { return builder().load(weights + key, 1); },
-                        [&](int v, Index key) {
-                          return emitter_.emit(matrix.at(key, first + v * width + laneAxis(width)));
-                        });
-                    sums.forEach([&](int, int v, loop::Value sum) {
-                      builder().store(result + (first + v * width), sum);
-                    });
-                  });
+  void finish(Index row, const Address& sums) {
+    forEachVector(builder(), 0, columns_, columns_, {tile_.width, 1}, [&](Index column, int lanes) {
+      const loop::Value sum = builder().load(sums + (column - laneAxis(lanes)), lanes);
+      emitter_.finish(attention_.output, pointAt(row, column), {sum});
+    });
   }
 
   ElementEmitter emitter_;
@@ -248,7 +242,7 @@ class AttentionSchedule {
   Index rows_, columns_;
   RegisterTile tile_;
   RowTiling tiling_;
-  Rows queries_, scores_, sums_;
+  ScratchRows queries_, scores_, sums_;
   Address keys_, values_;
   /// The head that is being emitted.
   Point batch_;

@@ -2,11 +2,39 @@
 
 #include <algorithm>
 
+#include "codegen/schedule/lanes.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
+namespace {
 
 using namespace ir;
+
+/// Each head of a group needs registers of its own.
+constexpr int kMaxHeadsInGroup = 8;
+/// Memory is slow to give shorter pieces.
+constexpr int64_t kBytesInPiece = 1024;
+
+bool sharesKeysAndValues(const AttentionForm& attention, Index head, int count) {
+  const Index member = laneAxis(count);
+  const Index group = Index::axis(head.atom()->id, floorDiv(head.atom()->extent(), count));
+  Substitution grouped;
+  grouped.set(head, group * count + member);
+  return !grouped(attention.keyElement).dependsOn(member) &&
+         !grouped(*attention.output.weight).dependsOn(member);
+}
+
+/// The bytes of one key, if those of other heads lie between it and the next.
+std::optional<int64_t> bytesOfPiece(const KernelForm& form, const AttentionForm& attention) {
+  for (const Scalar load : loadsOf(attention.keyElement)) {
+    const std::optional<Index> stride = strideOf(form.offsetOf(load), attention.key);
+    if (stride && nominal(*stride) > nominal(attention.depth))
+      return nominal(attention.depth) * byteSize(load.type());
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 std::optional<AttentionForm> attentionFormOf(const KernelForm& form) {
   const auto isMatmul = [](const Stage& stage) {
@@ -40,6 +68,22 @@ std::optional<AttentionForm> attentionFormOf(const KernelForm& form) {
   attention.output.input = last.body.argument(0);
   attention.output.conditions.clear();
   return attention;
+}
+
+Team teamOf(const KernelForm& form, const AttentionForm& attention, int64_t most) {
+  const Shape& shape = attention.output.stage->type.shape;
+  Team team;
+  if (shape.size() < 3 || axesOf(shape)[shape.size() - 3].isConstant()) return team;
+  const Index head = axesOf(shape)[shape.size() - 3], heads = shape[shape.size() - 3];
+  const auto fits = [&](int64_t count) { return count <= most && mod(heads, count) == 0; };
+  for (int count = 2; count <= kMaxHeadsInGroup; ++count) {
+    if (fits(count) && sharesKeysAndValues(attention, head, count)) team.headsInGroup = count;
+  }
+  const int64_t piece = bytesOfPiece(form, attention).value_or(kBytesInPiece);
+  for (int64_t groups = 2; groups <= most && groups * piece <= kBytesInPiece; ++groups) {
+    if (fits(groups * team.headsInGroup)) team.groups = groups;
+  }
+  return team;
 }
 
 }  // namespace onnx2so::codegen

@@ -26,4 +26,14 @@ struct AttentionForm {
 /// Gives nothing if the kernel does not have that shape.
 std::optional<AttentionForm> attentionFormOf(const KernelForm& form);
 
+/// Neighbouring heads, along the last axis of the batch, that had better read the keys and values
+/// together. Those of a group have the same ones, and those of the groups take turns in memory.
+struct Team {
+  int headsInGroup = 1;
+  int64_t groups = 1;
+};
+
+/// It has at most `most` heads, and their number divides that of all.
+Team teamOf(const KernelForm& form, const AttentionForm& attention, int64_t most);
+
 }  // namespace onnx2so::codegen

@@ -296,6 +296,7 @@ class ContractionSchedule {
 
   TileSums sumTile(const RowTiling::Tile& tile, Index placeInUnit, bool isPacked) {
     TileSums totals(builder(), tile_, tile.height, element());
+    const int64_t tiles = tilesThatPrefetch(tile.height);
     builder().loops(tapExtents(), [&](const Point& taps) {
       std::vector<InputRow> inputs;
       for (int r = 0; r < tile.height; ++r) inputs.push_back(inputRow(tile.firstRow + r, taps));
@@ -305,11 +306,12 @@ class ContractionSchedule {
         if (isPacked) return packedAt(taps).load(builder(), v, step);
         return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
       };
-      const Index done = min(placeInUnit, tilesThatPrefetch()) * steps() +
-                         linearize(taps, tapExtents()) * stepsPerTap();
+      const Index done =
+          min(placeInUnit, tiles - 1) * steps() + linearize(taps, tapExtents()) * stepsPerTap();
       totals.add(
           stepsPerTap(), [&](int r, Index step) { return inputs[r](step * tile_.products); },
-          weight, [&](Index step) { prefetchNextPanel(done + step, totals.stepsPerRound()); });
+          weight,
+          [&](Index step) { prefetchNextPanel(done + step, totals.stepsPerRound(), tiles); });
     });
     return totals;
   }
@@ -333,16 +335,17 @@ class ContractionSchedule {
     return [=, this](Index k) { return builder().load(address + k, tile_.products); };
   }
 
-  int64_t tilesThatPrefetch() const {
-    if (!rows().isConstant()) return std::min(kTilesThatPrefetch, tilesPerBlock_);
-    return nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1)));
+  /// A low tile is likely to be the only one.
+  int64_t tilesThatPrefetch(int height) const {
+    if (!rows().isConstant())
+      return height <= kFewRows ? 1 : std::min(kTilesThatPrefetch, tilesPerBlock_);
+    return std::max<int64_t>(nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1))), 1);
   }
 
-  /// Each round of those tiles, which begins with its `step`, fetches an even share.
-  void prefetchNextPanel(Index step, int stepsPerRound) {
+  /// Each round of so many `tiles`, which begins with their `step`, fetches an even share.
+  void prefetchNextPanel(Index step, int stepsPerRound, int64_t tiles) {
     if (weightsFitInCache()) return;
     const int64_t columns = std::max<int64_t>(tile_.columns(), Target::kPanelWidth);
-    const int64_t tiles = tilesThatPrefetch();
     for (const auto& [load, perColumn] : factors_.panels) {
       const int64_t perStep = nominal(ceilDiv(perColumn * columns, max(steps() * tiles, 1)));
       const Address next = emitter_.addressOf(at(load, pointAt(0, firstColumn_))) +

@@ -72,6 +72,24 @@ TEST_P(Schedules, Attention) {
   });
 }
 
+TEST_P(Schedules, AttentionOfFewQueries) {
+  forEachSeed(6, [](Dice& dice, int level) {
+    SizeDrawer drawer(dice);
+    const Module module = moduleOf([&](Builder& b) {
+      const Index batch = drawer.draw(1, 2), keys = drawer.draw(2, 50);
+      const int64_t depth = dice.pick({8, 21, 64}), copies = dice.pick({1, 2, 7, 10});
+      const int64_t groups = dice.between(1, 6);
+      const Tensor q = heads(b, dice, {batch, groups * copies, drawer.draw(1, 3), depth});
+      const Shape cache{batch, groups, keys, depth};
+      const Tensor turned = dice.oneIn(4) ? input(b, {batch, groups, depth, keys})
+                                          : transpose(heads(b, dice, cache), {0, 1, 3, 2});
+      const Tensor weights = softmax(masked(matmul(q, repeated(turned, copies)), dice), dice);
+      return std::vector{matmul(weights, repeated(heads(b, dice, cache), copies))};
+    });
+    EXPECT_TRUE(matchesReference(module, target(), level, drawer.sizes()));
+  });
+}
+
 TEST_P(Schedules, AttentionToNothing) {
   const Module module = moduleOf([](Builder& b) {
     Dice dice(1);
