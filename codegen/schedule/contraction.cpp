@@ -26,6 +26,7 @@
 #include "codegen/schedule/lanes.h"
 #include "codegen/schedule/panel.h"
 #include "codegen/schedule/schedules.h"
+#include "codegen/schedule/streams.h"
 #include "codegen/schedule/tasks.h"
 #include "codegen/schedule/tile_sums.h"
 #include "ir/expr/substitution.h"
@@ -90,6 +91,7 @@ class ContractionSchedule {
         return builder().let(floorDiv(band * tiling_.tiles(), bands), tiling_.tiles() + 1);
       };
       const Index band = unit[unit.size() - 2], begin = boundary(band), end = boundary(band + 1);
+      if (streamsActivations()) beginStreams(begin, end);
       if (gates() == 1) {
         emitUnit(begin, end);
       } else {
@@ -226,7 +228,24 @@ class ContractionSchedule {
     return max(ceilDiv(tiling_.tiles(), mostTilesPerBand_), min(blocks, forThreads));
   }
 
+  /// With small weights, it is the other tensors that would be waited for.
+  bool streamsActivations() const {
+    return weightsFitInCache() && batchAxes_.empty() && gates() == 1;
+  }
+
   // The loops
+
+  /// The units of a band, whose tiles are [begin, end), fetch for the next band.
+  void beginStreams(Index begin, Index end) {
+    std::vector<Scalar> inputs = loadsOf(factors_.input);
+    std::erase_if(inputs, [&](Scalar load) {
+      return nominal(form().buffers[load.operand()].elementCount()) > nominal(rows() * depth());
+    });
+    const Index panels = ceilDiv(columns_, unitColumns());
+    const Index done = end * panels + (end - begin) * floorDiv(unitStart_, unitColumns());
+    const Index all = tiling_.tiles() * panels;
+    streams_ = Streams(emitter_, inputs, {done, all}, all * steps());
+  }
 
   Address allocateZeros() {
     const DType type = factors_.input.type();
@@ -306,12 +325,15 @@ class ContractionSchedule {
         if (isPacked) return packedAt(taps).load(builder(), v, step);
         return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
       };
-      const Index done =
-          min(placeInUnit, tiles - 1) * steps() + linearize(taps, tapExtents()) * stepsPerTap();
+      const Index before = linearize(taps, tapExtents()) * stepsPerTap();
+      const auto prefetch = [&](Index step) {
+        const int count = totals.stepsPerRound();
+        prefetchNextPanel(min(placeInUnit, tiles - 1) * steps() + before + step, count, tiles);
+        if (tile.height > kFewRows) streams_.prefetch(placeInUnit * steps() + before + step, count);
+      };
       totals.add(
           stepsPerTap(), [&](int r, Index step) { return inputs[r](step * tile_.products); },
-          weight,
-          [&](Index step) { prefetchNextPanel(done + step, totals.stepsPerRound(), tiles); });
+          weight, prefetch);
     });
     return totals;
   }
@@ -335,11 +357,13 @@ class ContractionSchedule {
     return [=, this](Index k) { return builder().load(address + k, tile_.products); };
   }
 
-  /// A low tile is likely to be the only one.
+  /// A low tile is likely to be the only one. It has time to fetch all if it decodes its weights,
+  /// and otherwise gains only from a start.
   int64_t tilesThatPrefetch(int height) const {
-    if (!rows().isConstant())
-      return height <= kFewRows ? 1 : std::min(kTilesThatPrefetch, tilesPerBlock_);
-    return std::max<int64_t>(nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1))), 1);
+    if (rows().isConstant())
+      return std::max<int64_t>(nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1))), 1);
+    if (height > kFewRows) return std::min(kTilesThatPrefetch, tilesPerBlock_);
+    return mayPack() ? 1 : 2 * kTilesThatPrefetch;
   }
 
   /// Each round of so many `tiles`, which begins with their `step`, fetches an even share.
@@ -433,6 +457,7 @@ class ContractionSchedule {
   /// The unit that is being emitted, its first column, and that of its current panel.
   Point batch_;
   Index unitStart_, firstColumn_;
+  Streams streams_;
 };
 
 }  // namespace

@@ -9,12 +9,12 @@
 
 #include <algorithm>
 
-#include "codegen/loop/small_floats.h"
 #include "codegen/schedule/blocks.h"
 #include "codegen/schedule/factors.h"
 #include "codegen/schedule/lanes.h"
 #include "codegen/schedule/panel.h"
 #include "codegen/schedule/schedules.h"
+#include "codegen/schedule/streams.h"
 #include "codegen/schedule/tasks.h"
 #include "codegen/schedule/tile_sums.h"
 #include "ir/expr/substitution.h"
@@ -35,12 +35,6 @@ struct Band {
     const Index lane = laneAmong(column.variables());
     return start + (matrix * matrixPitch + row * rowPitch + column - lane);
   }
-};
-
-/// A part of a tensor to prefetch, and how many elements of it at each step of the matmul.
-struct Stream {
-  Address start;
-  int64_t perStep;
 };
 
 class TransformedProductSchedule {
@@ -106,7 +100,10 @@ class TransformedProductSchedule {
                                      splat(element, lanes));
                    });
     });
-    const std::vector<Stream> streams = streamsAfter(first);
+    // All that the maps touch at once lies within two runs of lines.
+    const Streams streams(emitter_, loadsOf(emitter_.form().stages[0].body),
+                          {first + 2 * after_.counts().back(), rows_},
+                          floorDiv(rows_ * stepsPerTile(), tile_.rows));
     builder().loops(matrices_, [&](const Point& matrix) { multiply(matrix, tiles, streams); });
     builder().loop(0, count, bandRows_, [&](Index row) {
       emitter_.supply(product_, [this, row](const Point& point) {
@@ -125,35 +122,7 @@ class TransformedProductSchedule {
     return line;
   }
 
-  /// The maps would wait for memory, so the matmul fetches their tensors, in order. They read and
-  /// write each in several places at once, all within the next two runs of lines.
-  std::vector<Stream> streamsAfter(Index first) {
-    const KernelForm& form = emitter_.form();
-    const std::vector<Scalar> inputs = loadsOf(form.stages[0].body);
-    const Index ahead = first + 2 * after_.counts().back();
-    std::vector<Stream> streams;
-    for (int k = 0; k < std::ssize(form.buffers); ++k) {
-      const TensorType& type = form.buffers[k];
-      const Index count = type.elementCount();
-      const bool isStreamed = count == form.result().elementCount() ||
-                              std::ranges::count(inputs, k, &Scalar::operand) > 0;
-      if (!isStreamed) continue;
-      const Index start = builder().let(floorDiv(ahead * count, rows_), INT64_MAX);
-      streams.push_back({{k, loop::memoryTypeOf(type.element), start},
-                         nominal(ceilDiv(count * tile_.rows, rows_ * stepsPerTile()))});
-    }
-    return streams;
-  }
-
-  void prefetch(const std::vector<Stream>& streams, Index step, int steps) {
-    for (const auto& [start, perStep] : streams) {
-      const int64_t line = loop::kLineBytes / byteSize(start.element);
-      for (int64_t part = 0; part < perStep * steps; part += line)
-        builder().prefetch(start + (step * perStep + part), loop::Prefetch::Into::L2);
-    }
-  }
-
-  void multiply(const Point& matrix, Index tiles, const std::vector<Stream>& streams) {
+  void multiply(const Point& matrix, Index tiles, const Streams& streams) {
     const Index k = Index::axis(product_.type.rank(), depth_), column = axesOf(shape()).back();
     Point point = matrix;
     point.insert(point.end(), {0, column, k});
@@ -175,7 +144,7 @@ class TransformedProductSchedule {
             [&](int v, Index step) {
               return emitter_.emit(weights.vectorAt(tile_, step, columnOf(v)));
             },
-            [&](Index step) { prefetch(streams, done + step, sums.stepsPerRound()); });
+            [&](Index step) { streams.prefetch(done + step, sums.stepsPerRound()); });
         sums.forEach([&](int r, int v, loop::Value sum) {
           builder().store(products_.at(number, rowOf(r), columnOf(v)), sum);
         });

@@ -16,6 +16,7 @@
 #include "codegen/schedule/element_emitter.h"
 #include "codegen/schedule/lanes.h"
 #include "codegen/schedule/schedules.h"
+#include "codegen/schedule/streams.h"
 #include "codegen/schedule/tasks.h"
 #include "ir/expr/substitution.h"
 
@@ -75,6 +76,10 @@ class WindowSchedule {
       point_ = axesOf(stage_.type.shape);
       std::ranges::copy(axesOf(stage_.extents, stage_.type.rank()), std::back_inserter(point_));
       for (size_t k = 0; k < unit.size(); ++k) point_[geometry_.outer[k]] = unit[k];
+      // The next row's window reaches about half its size further.
+      const Index ahead = linearize(unit, units) + 1 + taps_ / 2;
+      streams_ = Streams(emitter_, loadsOf(tiled_.input), {ahead, product(units)},
+                         stage_.type.elementCount());
       if (!emitKnownRow()) emitAnyRow();
     });
   }
@@ -140,6 +145,10 @@ class WindowSchedule {
     forEachVector(builder(), 0, channels(), channels(), {width(), 1},
                   [&](Index channel, int lanes) {
                     point_[geometry_.channel] = channel;
+                    if (lanes > 1) {
+                      const Index done = first * channels() + (channel - laneAxis(lanes)) * count;
+                      streams_.prefetch(done, count * lanes);
+                    }
                     std::vector<loop::Variable> totals;
                     for (int64_t k = 0; k < count; ++k)
                       totals.emplace_back(emitter_.identityOf(stage_, lanes));
@@ -180,6 +189,7 @@ class WindowSchedule {
   std::vector<Index> rowConditions_, columnConditions_;
   /// The stage's axes and then the reduction's, as far as loops have bound them.
   Point point_;
+  Streams streams_;
 };
 
 std::optional<Geometry> geometryOf(const TiledForm& tiled) {
