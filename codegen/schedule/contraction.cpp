@@ -19,10 +19,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
+#include "codegen/schedule/contraction_plan.h"
 #include "codegen/schedule/element_emitter.h"
-#include "codegen/schedule/factors.h"
 #include "codegen/schedule/lanes.h"
 #include "codegen/schedule/panel.h"
 #include "codegen/schedule/schedules.h"
@@ -40,34 +39,13 @@ using loop::kLineBytes;
 using loop::Prefetch;
 using Block = RowTiling::Block;
 
-/// If the number of rows is not known, each height up to this has code that decodes in registers.
-constexpr int kFewRows = 2;
 /// With fewer rows a tile takes no less time, because it waits for its weights.
 constexpr int kRowsToHideLoads = 4;
-/// A costlier epilogue would spill the accumulators, so it runs as a loop of its own over a block.
-constexpr int64_t kMaxCostInRegisters = 10;
-constexpr int64_t kMaxBufferedBytes = int64_t{16} * 1024;
-/// Sharing a panel among more blocks gains little, and must leave units for the threads.
-constexpr int64_t kMaxBlocksPerBand = 8;
-constexpr int64_t kFewestUnits = 32;
-/// If the number of rows is not known, so many tiles of a band fetch the next panel.
-constexpr int64_t kTilesThatPrefetch = 4;
 
-class ContractionSchedule {
+class ContractionSchedule : ContractionPlan {
  public:
   ContractionSchedule(const KernelForm& form, const TiledForm& tiled, const Target& target)
-      : emitter_(form, target),
-        tiled_(tiled),
-        stage_(*tiled.stage),
-        factors_(factorsOf(form, stage_, tiled.input, *tiled.weight, target)),
-        axes_(axesOf(stage_.type.shape)),
-        columns_(stage_.type.shape[stage_.columnAxis]),
-        tile_(registerTileFor(target, element(), columnsSharingInput(), factors_.products)),
-        rowAxes_(otherAxes(false)),
-        batchAxes_(otherAxes(true)),
-        tiling_(product(extentsOf(rowAxes_)), tile_.rows),
-        tilesPerBlock_(chooseTilesPerBlock()),
-        mostTilesPerBand_(chooseMostTilesPerBand()) {}
+      : ContractionPlan(form, tiled, target), emitter_(form, target) {}
 
   loop::Program run() {
     const Index blockRows = tilesPerBlock_ * tile_.rows;
@@ -102,44 +80,6 @@ class ContractionSchedule {
 
  private:
   loop::Builder& builder() { return emitter_.builder(); }
-  const KernelForm& form() const { return emitter_.form(); }
-  DType element() const { return stage_.type.element; }
-  Index rows() const { return product(extentsOf(rowAxes_)); }
-  Index depth() const { return product(stage_.extents); }
-  Index stepsPerTap() const { return floorDiv(stage_.extents.back(), tile_.products); }
-  Index steps() const { return product(tapExtents()) * stepsPerTap(); }
-  Shape tapExtents() const { return {stage_.extents.begin(), stage_.extents.end() - 1}; }
-  Index innerAxis() const { return axesOf(stage_.extents, stage_.type.rank()).back(); }
-
-  // How the axes are used
-
-  int64_t gates() const { return tiled_.gates.count; }
-
-  int64_t unitColumns() const {
-    return gates() == 1 ? tile_.columns()
-                        : std::lcm(tile_.columns(), gates() * Target::kPanelWidth);
-  }
-
-  /// In a grouped convolution, those of one group.
-  Index columnsSharingInput() const {
-    const Index column = axes_[stage_.columnAxis];
-    if (!tiled_.input.dependsOn(column)) return columns_;
-    return Target::kPanelWidth;
-  }
-
-  std::vector<int> otherAxes(bool ofWeight) const {
-    std::vector<int> axes = stage_.type.storageOrder();
-    std::erase_if(axes, [&](int axis) {
-      return axis == stage_.columnAxis || factors_.weight.dependsOn(axes_[axis]) != ofWeight;
-    });
-    return axes;
-  }
-
-  Shape extentsOf(const std::vector<int>& axes) const {
-    Shape extents;
-    for (const int axis : axes) extents.push_back(stage_.type.shape[axis]);
-    return extents;
-  }
 
   /// The stage's axes, followed by `taps` and `k`.
   Point pointAt(Index row, Index column, const Point& taps = {}, Index k = 0) const {
@@ -161,79 +101,6 @@ class ContractionSchedule {
     return {at(factors_.weight, pointAt(0, column, taps, innerAxis())), innerAxis(),
             stage_.extents.back(), column, hasPanels() ? padded : columns_};
   }
-
-  // Decisions
-
-  bool hasPanels() const { return !factors_.panels.empty(); }
-
-  /// The most rows for which the weights are read where they lie.
-  Index rowsInPlace() const {
-    if (!hasPanels()) return -1;
-    if (factors_.weight.kind() == Scalar::Kind::Load) return rows();
-    return rows().isConstant() ? tile_.rows : kFewRows;
-  }
-
-  Scalar packs() const { return nonNegative(rows() - rowsInPlace() - 1); }
-  bool mayPack() const { return packs() != Scalar::boolean(false); }
-
-  bool hasWholePanels() const { return mod(columns_, tile_.columns()) == 0; }
-
-  bool finishesInRegisters() const {
-    return rows().isConstant() && hasWholePanels() && gates() == 1 &&
-           costOf(tiled_.epilogues) <= kMaxCostInRegisters;
-  }
-
-  bool redirectsPadding() const {
-    const auto readsK = [&](Index condition) { return condition.dependsOn(innerAxis()); };
-    return !tiled_.conditions.empty() && factors_.input.kind() == Scalar::Kind::Load &&
-           std::ranges::none_of(tiled_.conditions, readsK) &&
-           strideOf(form().offsetOf(factors_.input), innerAxis()) == Index(1);
-  }
-
-  bool weightsFitInCache() const {
-    Index bytes = 0;
-    for (const auto& [load, perColumn] : factors_.panels)
-      bytes = bytes + perColumn * columns_ * byteSize(load.type());
-    return hasPanels() && nominal(bytes) <= emitter_.target().l2Bytes / 2;
-  }
-
-  /// While all the weights fit in L2, a band's input is kept in L1 and the result is written
-  /// nearly in order. Otherwise a band fills much of L2, so that weights are fetched as seldom as
-  /// can be. Weights that have to be packed for each unit are worth more rows still.
-  int64_t tilesThatFit() const {
-    const Target& target = emitter_.target();
-    int64_t room = weightsFitInCache() ? target.l1Bytes / 2 : target.l2Bytes / 2;
-    if (mayPack()) room = target.l2Bytes * 4;
-    const int64_t elements = nominal(stage_.extents.back()) * tile_.rows;
-    return room / std::max<int64_t>(elements * byteSize(factors_.input.type()), 1);
-  }
-
-  int64_t chooseTilesPerBlock() const {
-    const int64_t perTile = int64_t{tile_.rows} * tile_.columns() * byteSize(element());
-    return evenShare(tiling_.tiles(),
-                     std::clamp<int64_t>(tilesThatFit(), 2, kMaxBufferedBytes / perTile));
-  }
-
-  int64_t chooseMostTilesPerBand() const {
-    if (gates() > 1 || (weightsFitInCache() && !mayPack())) return tilesPerBlock_;
-    return std::clamp(tilesThatFit(), tilesPerBlock_, kMaxBlocksPerBand * tilesPerBlock_);
-  }
-
-  /// They share the tiles evenly.
-  Index chooseBands() const {
-    const Index others = product(extentsOf(batchAxes_)) * ceilDiv(columns_, unitColumns());
-    const Index forThreads = ceilDiv(kFewestUnits, max(others, 1));
-    const Index blocks = ceilDiv(tiling_.tiles(), tilesPerBlock_);
-    if (mostTilesPerBand_ == tilesPerBlock_) return blocks;
-    return max(ceilDiv(tiling_.tiles(), mostTilesPerBand_), min(blocks, forThreads));
-  }
-
-  /// With small weights, it is the other tensors that would be waited for.
-  bool streamsActivations() const {
-    return weightsFitInCache() && batchAxes_.empty() && gates() == 1;
-  }
-
-  // The loops
 
   /// The units of a band, whose tiles are [begin, end), fetch for the next band.
   void beginStreams(Index begin, Index end) {
@@ -266,7 +133,7 @@ class ContractionSchedule {
       if (sums_) finishBlock(block.firstRow, block.endRow);
     };
     if (!sums_ || mostTilesPerBand_ == tilesPerBlock_) return emitBlock(0, end);
-    builder().loop(0, ceilDiv(end - begin, tilesPerBlock_), kMaxBlocksPerBand, [&](Index number) {
+    builder().loop(0, ceilDiv(end - begin, tilesPerBlock_), mostTilesPerBand_, [&](Index number) {
       const Index earlier = number * tilesPerBlock_;
       emitBlock(earlier, min(begin + earlier + tilesPerBlock_, end));
     });
@@ -357,15 +224,6 @@ class ContractionSchedule {
     return [=, this](Index k) { return builder().load(address + k, tile_.products); };
   }
 
-  /// A low tile is likely to be the only one. It has time to fetch all if it decodes its weights,
-  /// and otherwise gains only from a start.
-  int64_t tilesThatPrefetch(int height) const {
-    if (rows().isConstant())
-      return std::max<int64_t>(nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1))), 1);
-    if (height > kFewRows) return std::min(kTilesThatPrefetch, tilesPerBlock_);
-    return mayPack() ? 1 : 2 * kTilesThatPrefetch;
-  }
-
   /// Each round of so many `tiles`, which begins with their `step`, fetches an even share.
   void prefetchNextPanel(Index step, int stepsPerRound, int64_t tiles) {
     if (weightsFitInCache()) return;
@@ -442,15 +300,6 @@ class ContractionSchedule {
   }
 
   ElementEmitter emitter_;
-  const TiledForm& tiled_;
-  const Stage& stage_;
-  Factors factors_;
-  Point axes_;
-  Index columns_;
-  RegisterTile tile_;
-  std::vector<int> rowAxes_, batchAxes_;
-  RowTiling tiling_;
-  int64_t tilesPerBlock_, mostTilesPerBand_;
   /// Scratch, where it is needed: a panel of weights, a block's sums, and a row of zeros.
   std::optional<Panel> packed_;
   std::optional<Address> sums_, zeros_;
