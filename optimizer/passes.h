@@ -85,6 +85,7 @@ Pass packWeights();
 /// Makes a gather read packed weights that equal its table or the transpose, as a language model's
 /// last layer does its embedding. Eliminating common subexpressions then leaves one copy. The same
 /// goes for the codes and scales of a compressed table, whose small integers first share bytes.
+/// A matmul likewise reads large weights from those of an earlier one, if they are their transpose.
 Pass shareTiedWeights();
 
 /// Where the output of a state is its input with more at the end of one axis, as a KV cache's is,

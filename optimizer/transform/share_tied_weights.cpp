@@ -15,6 +15,8 @@ using namespace ir;
 
 /// How many maps may lie between a table and a gather.
 constexpr int kMaxDecodingSteps = 4;
+/// A matmul is slower for turning its weights, so it keeps a copy of smaller ones.
+constexpr int64_t kFewestElementsToTurn = int64_t{1} << 16;
 
 /// A packed constant that has the elements of a table.
 struct Twin {
@@ -78,6 +80,7 @@ class Sharer {
   }
 
   Value operator()(Rewriter& rewriter, const Operation& op) {
+    if (op.is<Matmul>()) return multiplyByTwin(rewriter, op);
     const auto* map = op.as<Map>();
     if (map == nullptr) return nullptr;
     std::vector<int> tables;
@@ -107,6 +110,27 @@ class Sharer {
     if (steps == 0 || !table->is<Map>()) return;
     gatheredFrom_.insert(table);
     for (const Value operand : table->operands) noteGatheredFrom(operand, steps - 1);
+  }
+
+  /// Of a matrix and its transpose, the first keeps its panels.
+  Value multiplyByTwin(Rewriter& rewriter, const Operation& op) const {
+    const Value weights = op.operands[1];
+    const TensorType& type = weights->tensorType();
+    const auto own = std::ranges::find(packed_, weights);
+    if (own == packed_.end() || !isFloat(type.element) ||
+        type.elementCount().value() < kFewestElementsToTurn) {
+      return nullptr;
+    }
+    for (const Value packed : std::span(packed_.begin(), own)) {
+      const Array& value = weights->as<Constant>()->value;
+      if (hasElementsOf({packed, false}, value)) return nullptr;
+      if (!hasElementsOf({packed, true}, value)) continue;
+      Definition reading{{weights}, Scalar::load(0, type.element, axesOf(type.shape))};
+      readFrom({packed, true}, rewriter.builder(), reading, 0);
+      const Value turned = rewriter.builder().add(Map{type.shape, reading.body}, reading.inputs);
+      return rewriter.copy(op, {rewriter[op.operands[0]], turned}, op.tensorType().layout);
+    }
+    return nullptr;
   }
 
   std::optional<Twin> twinOf(Value table) {

@@ -315,6 +315,19 @@ def test_a_compressed_embedding_is_stored_once(dtype, bits, is_tied, random):
     np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("rows", [1, 9])
+def test_a_matrix_and_its_transpose_are_stored_once(rows, random):
+    graph = """g (float[n, 500] x) => (y) {
+      hidden = MatMul(x, w)  turned = Transpose(w)  y = MatMul(hidden, turned) }"""
+    model, w = parse_model(graph, 21), reals(random, 500, 301)
+    model.graph.initializer.append(numpy_helper.from_array(w, "w"))
+    library, x = onnx2so.compile(model, "model.so"), reals(random, rows, 500)
+    assert library.stat().st_size < 1.5 * w.nbytes
+    expected = x.astype(np.float64) @ w @ w.T
+    (found,) = onnx2so.load(library).run(None, {"x": x})
+    np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())
+
+
 def test_products_that_give_floats(random):
     b, b_scale, b_zero = whole(random, U8, 70, 19), scales(random, 19), whole(random, U8, 19)
     bias = reals(random, 19)
