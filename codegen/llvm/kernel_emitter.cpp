@@ -5,6 +5,7 @@
 #include "codegen/llvm/arithmetic.h"
 #include "codegen/llvm/dot_emitter.h"
 #include "codegen/llvm/index_emitter.h"
+#include "ir/error.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -157,6 +158,8 @@ class KernelEmitter {
     b_.CreateRet(b_.getInt32(1));
     b_.SetInsertPoint(newBlock());
   }
+
+  void operator()(const loop::Intrinsic& /*call*/) { ONNX2SO_UNREACHABLE(); }
 
  private:
   void emit(const loop::Block& block) {

@@ -179,6 +179,13 @@ void Builder::branch(Value condition, const Body& ifTrue, const Body& ifFalse) {
 
 void Builder::fail() { append(Fail{}); }
 
+Value Builder::intrinsic(std::string name, std::vector<Address> addresses,
+                         std::vector<Register> operands, DType type, int lanes) {
+  const Value result = newRegister(type, lanes);
+  append(Intrinsic{result, std::move(name), std::move(addresses), std::move(operands)});
+  return result;
+}
+
 Program Builder::finish(Index tasks) {
   ONNX2SO_CHECK(open_.size() == 1);
   program_.body = std::move(open_.back().statements);

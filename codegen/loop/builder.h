@@ -63,6 +63,8 @@ class Builder {
   void loopWhile(const std::function<Value()>& condition, const Body& body);
   void branch(Value condition, const Body& ifTrue, const Body& ifFalse = {});
   void fail();
+  Value intrinsic(std::string name, std::vector<Address> addresses = {},
+                  std::vector<Register> operands = {}, DType type = DType::F32, int lanes = 0);
 
   /// Names the block that statements now go into. Its registers can be used while it `isOpen`.
   int currentBlock() const { return open_.back().id; }
@@ -72,6 +74,9 @@ class Builder {
   Index firstTask() const { return program_.firstTask; }
   Index endTask() const { return program_.endTask; }
   Program finish(Index tasks);
+
+  /// Whether the machine has instructions that convert between F16 and F32.
+  bool convertsHalves = false;
 
  private:
   friend class Variable;

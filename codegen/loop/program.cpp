@@ -38,6 +38,9 @@ void collectSymbols(const Block& block, std::vector<Index>& symbols) {
         collectSymbols(s.ifTrue, symbols);
         collectSymbols(s.ifFalse, symbols);
       },
+      [&](const Intrinsic& s) {
+        for (const Address& address : s.addresses) note(address.offset);
+      },
       [](const auto&) {},
   };
   for (const Statement& statement : block) std::visit(visitor, statement.kind);

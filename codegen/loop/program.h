@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -15,7 +16,8 @@ using ir::Index;
 
 inline constexpr int64_t kLineBytes = 64;
 
-/// Holds `lanes` elements, never 16-bit floats. It is set once, unless it is declared by `Declare`.
+/// Holds `lanes` elements. It is set once, unless it is declared by `Declare`. Of the small floats
+/// it may hold only F16, on its way through a cast, and only if the builder `convertsHalves`.
 struct Register {
   int id = 0;
   DType type = DType::F32;
@@ -146,9 +148,18 @@ struct If {
 /// Ends the kernel with a nonzero status.
 struct Fail {};
 
+/// Calls a function that only one back end has, such as a GPU's barrier, on the addresses and then
+/// on each lane of the operands. A result of no lanes is none.
+struct Intrinsic {
+  Register result;
+  std::string name;
+  std::vector<Address> addresses;
+  std::vector<Register> operands;
+};
+
 struct Statement {
   std::variant<Literal, IndexValue, Bind, Compute, Declare, Assign, Load, Store, Prefetch,
-               ChoosePointer, For, While, If, Fail>
+               ChoosePointer, For, While, If, Fail, Intrinsic>
       kind;
 };
 

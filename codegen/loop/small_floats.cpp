@@ -100,6 +100,10 @@ Value roundInPlace(Value value, const FloatFormat& format) {
   return asFloat(asBits(limited) | (bits & bits.like(1U << 31)));
 }
 
+bool isNativeHalf(Value value, DType element) {
+  return element == DType::F16 && value.builder->convertsHalves;
+}
+
 bool isSmallInteger(DType element) { return isInteger(element) && bitWidth(element) < 8; }
 
 /// Narrows towards zero and sets the last bit if anything was lost, so that rounding the result
@@ -130,6 +134,7 @@ Value fromMemory(Value stored, DType element) {
     return stored << unused >> unused;
   }
   if (!isSmallFloat(element)) return stored;
+  if (isNativeHalf(stored, element)) return cast(bitcast(stored, element), DType::F32);
   const FloatFormat format = formatOf(element);
   const Value code = cast(stored, DType::U32);
   return asFloat(format.kind == Kind::PowersOfTwo ? decodePowerOfTwo(code, format)
@@ -139,11 +144,13 @@ Value fromMemory(Value stored, DType element) {
 Value toMemory(Value value, DType element) {
   if (isSmallInteger(element)) return value & value.like((1 << bitWidth(element)) - 1);
   if (!isSmallFloat(element)) return value;
+  if (isNativeHalf(value, element)) return bitcast(cast(value, element), DType::U16);
   return cast(encode(asBits(value), formatOf(element)), memoryTypeOf(element));
 }
 
 Value roundedTo(Value value, DType element) {
-  if (element == DType::F16) return roundInPlace(value, formatOf(element));
+  if (element == DType::F16 && !isNativeHalf(value, element))
+    return roundInPlace(value, formatOf(element));
   return fromMemory(toMemory(value, element), element);
 }
 
