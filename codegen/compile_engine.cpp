@@ -11,6 +11,8 @@
 #include <variant>
 
 #include "codegen/canonical_symbols.h"
+#include "codegen/cuda/kernel_printer.h"
+#include "codegen/cuda/nvrtc.h"
 #include "codegen/llvm/machine_code.h"
 #include "codegen/schedule/schedules.h"
 #include "codegen/schedule/serial.h"
@@ -26,9 +28,48 @@ constexpr size_t kKernelsPerModule = 4;
 
 struct Entry {
   std::variant<KernelForm, SerialForm> form;
-  loop::Program program;
+  /// Only for the CPU.
+  std::optional<loop::Program> program;
   Kernel kernel;
 };
+
+struct GpuFunction {
+  cuda::Function function;
+  std::string text;
+};
+
+/// Has `make` compile each run of kKernelsPerModule of `kernels`, on every core.
+template <class Item, class Make>
+auto compileModules(std::span<const Item> kernels, const Make& make) {
+  std::vector<decltype(make(kernels))> modules((kernels.size() + kKernelsPerModule - 1) /
+                                               kKernelsPerModule);
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t module = next++; module < modules.size(); module = next++) {
+      const auto rest = kernels.subspan(module * kKernelsPerModule);
+      modules[module] = make(rest.first(std::min(rest.size(), kKernelsPerModule)));
+    }
+  };
+  std::vector<std::future<void>> workers;
+  const size_t cores = llvm::hardware_concurrency().compute_thread_count();
+  while (workers.size() < std::min(cores, modules.size())) {
+    workers.push_back(std::async(std::launch::async, work));
+  }
+  for (std::future<void>& worker : workers) worker.get();
+  return modules;
+}
+
+std::string sourceOf(std::span<const GpuFunction> functions) {
+  std::string source(cuda::prelude());
+  for (const GpuFunction& function : functions) source += function.text;
+  return source;
+}
+
+cuda::Module compileForGpus(std::span<const GpuFunction> functions, const ir::Target& target) {
+  cuda::Module module{{}, cuda::compileSource(sourceOf(functions), target.gpus)};
+  for (const GpuFunction& function : functions) module.functions.push_back(function.function);
+  return module;
+}
 
 size_t hashOf(const KernelForm& form) {
   size_t hash = form.values[0].hash() + form.result().elementCount().hash();
@@ -84,77 +125,114 @@ std::pair<loop::Program, const char*> schedule(const SerialForm& form, const ir:
 struct CompileEngine::State {
   ir::Target target;
   std::string suffix;
+  Precision precision;
   std::deque<Entry> entries{};
   std::unordered_multimap<size_t, const Entry*> byHash{};
+  std::vector<GpuFunction> gpuFunctions{};
 
   template <class Form>
-  const Kernel& lower(Form form);
+  const Kernel& lower(const Form& form, bool onGpu);
+  template <class Form>
+  Entry scheduleForCpu(const Form& form) const;
+  Entry scheduleForGpu(const KernelForm& form);
+  Entry scheduleForGpu(const SerialForm& /*form*/) {
+    throw CompileError("a serial program cannot run on the GPU");
+  }
 };
 
-CompileEngine::CompileEngine(ir::Target target, std::string suffix)
-    : state_(std::make_unique<State>(State{std::move(target), std::move(suffix)})) {}
+CompileEngine::CompileEngine(ir::Target target, std::string suffix, Precision precision)
+    : state_(std::make_unique<State>(State{std::move(target), std::move(suffix), precision})) {}
 
 CompileEngine::~CompileEngine() = default;
 
 template <class Form>
-const Kernel& CompileEngine::State::lower(Form form) {
-  const size_t hash = hashOf(form);
-  for (auto [it, end] = byHash.equal_range(hash); it != end; ++it) {
-    const Form* known = std::get_if<Form>(&it->second->form);
-    if (known != nullptr && *known == form) return it->second->kernel;
-  }
+Entry CompileEngine::State::scheduleForCpu(const Form& form) const {
   auto [program, kind] = schedule(form, target);
   Kernel kernel{.name = fmt::format("{}_{}{}", kind, entries.size(), suffix),
                 .symbols = symbolsOf(program),
                 .tasks = program.tasks,
                 .scratchBytes = program.scratchBytes,
-                .flops = flopsOf(form),
-                .bytes = trafficOf(form),
                 .isSlow = kind == kUntiled};
-  entries.push_back({std::move(form), std::move(program), std::move(kernel)});
-  byHash.emplace(hash, &entries.back());
-  return entries.back().kernel;
+  return {form, std::move(program), std::move(kernel)};
+}
+
+/// All the variants take the same arguments.
+Entry CompileEngine::State::scheduleForGpu(const KernelForm& form) {
+  const auto [kind, variants, isSlow] = cuda::schedule(form, precision);
+  Kernel kernel{.name = fmt::format("{}_{}", kind, entries.size()), .isSlow = isSlow};
+  for (const cuda::Variant& variant : variants) {
+    for (const ir::Index symbol : symbolsOf(variant.program)) {
+      if (std::ranges::count(kernel.symbols, symbol) == 0) kernel.symbols.push_back(symbol);
+    }
+  }
+  for (const cuda::Variant& variant : variants) {
+    const std::string name = variants.size() > 1
+                                 ? fmt::format("{}_{}", kernel.name, kernel.launches.size())
+                                 : kernel.name;
+    kernel.launches.push_back({static_cast<int>(gpuFunctions.size()), variant.program.tasks});
+    kernel.tasks = kernel.tasks + variant.program.tasks;
+    gpuFunctions.push_back({{name, variant.threads, variant.program.scratchBytes.value()},
+                            cuda::printKernel(name, variant, kernel.symbols)});
+  }
+  return {form, std::nullopt, std::move(kernel)};
+}
+
+template <class Form>
+const Kernel& CompileEngine::State::lower(const Form& form, bool onGpu) {
+  const size_t hash = hashOf(form);
+  for (auto [it, end] = byHash.equal_range(hash); it != end; ++it) {
+    const Form* known = std::get_if<Form>(&it->second->form);
+    if (known != nullptr && *known == form && it->second->program.has_value() != onGpu)
+      return it->second->kernel;
+  }
+  Entry& entry = entries.emplace_back(onGpu ? scheduleForGpu(form) : scheduleForCpu(form));
+  entry.kernel.flops = flopsOf(form);
+  entry.kernel.bytes = trafficOf(form);
+  byHash.emplace(hash, &entry);
+  return entry.kernel;
 }
 
 Kernel CompileEngine::lower(const ir::Function& function) {
   CanonicalSymbols canonical(function);
-  std::optional<SerialForm> serial = serialFormOf(canonical.function);
-  Kernel kernel = serial ? state_->lower(*serial) : state_->lower(formOf(canonical.function));
+  const std::optional<SerialForm> serial = serialFormOf(canonical.function);
+  Kernel kernel = serial ? state_->lower(*serial, function.onGpu)
+                         : state_->lower(formOf(canonical.function), function.onGpu);
   kernel.symbols = canonical.restore(kernel.symbols);
   for (ir::Index* size : {&kernel.tasks, &kernel.scratchBytes, &kernel.flops, &kernel.bytes})
     *size = canonical.restore(*size);
+  for (Launch& launch : kernel.launches) launch.blocks = canonical.restore(launch.blocks);
   return kernel;
 }
 
 std::vector<std::string> CompileEngine::emit(CodeFormat format) const {
   std::vector<NamedProgram> programs;
-  for (const Entry& entry : state_->entries)
-    programs.push_back({entry.kernel.name, &entry.program});
-  if (format != CodeFormat::Object) return {compilePrograms(programs, state_->target, format)};
-
-  std::vector<std::string> files((programs.size() + kKernelsPerModule - 1) / kKernelsPerModule);
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t file = next++; file < files.size(); file = next++) {
-      const auto rest = std::span(programs).subspan(file * kKernelsPerModule);
-      files[file] = compilePrograms(rest.first(std::min(rest.size(), kKernelsPerModule)),
-                                    state_->target, format);
-    }
-  };
-  std::vector<std::future<void>> workers;
-  const size_t cores = llvm::hardware_concurrency().compute_thread_count();
-  while (workers.size() < std::min(cores, files.size())) {
-    workers.push_back(std::async(std::launch::async, work));
+  for (const Entry& entry : state_->entries) {
+    if (entry.program) programs.push_back({entry.kernel.name, &*entry.program});
   }
-  for (std::future<void>& worker : workers) worker.get();
-  return files;
+  const auto compile = [&](std::span<const NamedProgram> some) {
+    return compilePrograms(some, state_->target, format);
+  };
+  if (format != CodeFormat::Object) return {compile(programs)};
+  return compileModules<NamedProgram>(programs, compile);
+}
+
+std::string CompileEngine::printForGpu() const { return sourceOf(state_->gpuFunctions); }
+
+std::vector<cuda::Module> CompileEngine::emitForGpu() const {
+  return compileModules<GpuFunction>(state_->gpuFunctions, [&](std::span<const GpuFunction> some) {
+    return compileForGpus(some, state_->target);
+  });
+}
+
+cuda::Module CompileEngine::emitForGpu(int function) const {
+  return compileForGpus({&state_->gpuFunctions.at(function), 1}, state_->target);
 }
 
 std::string CompileEngine::emitObject(const Kernel& kernel) const {
   const auto entry = std::ranges::find(state_->entries, kernel.name,
                                        [](const Entry& own) { return own.kernel.name; });
   ONNX2SO_CHECK(entry != state_->entries.end());
-  const NamedProgram program{kernel.name, &entry->program};
+  const NamedProgram program{kernel.name, &entry->program.value()};
   return compilePrograms({&program, 1}, state_->target, CodeFormat::Object);
 }
 

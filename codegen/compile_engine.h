@@ -4,10 +4,18 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cuda/code.h"
+#include "codegen/cuda/precision.h"
 #include "ir/operation.h"
 #include "ir/target.h"
 
 namespace onnx2so::codegen {
+
+/// One of the engine's functions for the GPU, which it numbers from 0, and the size of its grid.
+struct Launch {
+  int function;
+  ir::Index blocks;
+};
 
 /// What a caller must know of a compiled kernel. The sizes are expressions in symbols.
 struct Kernel {
@@ -22,6 +30,8 @@ struct Kernel {
   ir::Index bytes;
   /// Whether it has an anchor that should be tiled, and that no such schedule accepted.
   bool isSlow = false;
+  /// On the GPU it is these, of which at most one has any blocks. `tasks` is the sum of those.
+  std::vector<Launch> launches{};
 };
 
 enum class CodeFormat : uint8_t { Object, Assembly, LlvmIr };
@@ -30,19 +40,27 @@ enum class CodeFormat : uint8_t { Object, Assembly, LlvmIr };
 class CompileEngine {
  public:
   /// `suffix` ends the kernels' names, so that those of several engines can be linked together.
-  explicit CompileEngine(ir::Target target, std::string suffix = "");
+  explicit CompileEngine(ir::Target target, std::string suffix = "",
+                         Precision precision = Precision::F32);
   ~CompileEngine();
   CompileEngine(const CompileEngine&) = delete;
   CompileEngine& operator=(const CompileEngine&) = delete;
 
-  /// Schedules a function that FuseOps made.
+  /// Schedules a function that FuseOps made, for the device that it is placed on.
   Kernel lower(const ir::Function& function);
 
-  /// Compiles all the kernels lowered so far, on every core, into the contents of a few files. The
-  /// code is position-independent, and may call memcpy, memset, memmove and functions of libm.
+  /// Compiles all the CPU's kernels lowered so far, on every core, into the contents of a few
+  /// files. The code is position-independent, and may call memcpy, memset, memmove and functions of
+  /// libm.
   std::vector<std::string> emit(CodeFormat format) const;
   /// The same for one of them, as one object file.
   std::string emitObject(const Kernel& kernel) const;
+
+  /// The GPU's kernels as CUDA C++.
+  std::string printForGpu() const;
+  /// Compiles those for the target's GPUs, on every core, in the order of their numbers.
+  std::vector<cuda::Module> emitForGpu() const;
+  cuda::Module emitForGpu(int function) const;
 
  private:
   struct State;

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "codegen/compile_engine.h"
+#include "codegen/cuda/nvrtc.h"
 #include "codegen/library/cpu_choice.h"
 #include "codegen/library/library.h"
 #include "codegen/library/staging.h"
@@ -15,8 +16,10 @@
 #include "driver/dot.h"
 #include "driver/error.h"
 #include "driver/files.h"
+#include "driver/gpu_choice.h"
 #include "driver/manifest.h"
 #include "ir/text/print.h"
+#include "ir/transfer.h"
 #include "optimizer/pipeline.h"
 
 namespace onnx2so::driver {
@@ -36,12 +39,10 @@ ir::Architecture architectureNamed(const std::string& name) {
 }
 
 codegen::CpuChoice cpusOf(const CompileOptions& options) {
-  if (options.target == "cuda")
-    throw UsageError("the target 'cuda' is not supported by this version; 'llvm' is the CPU");
-  if (options.target != "llvm")
-    throw UsageError(fmt::format("the target must be llvm, not '{}'", options.target));
   try {
-    return {architectureNamed(options.architecture), options.cpu};
+    codegen::CpuChoice cpus(architectureNamed(options.architecture), options.cpu);
+    for (ir::Target& target : cpus.targets) target.gpus = GpuChoice(options).gpus;
+    return cpus;
   } catch (const CompileError& error) {
     throw UsageError(error.what());
   }
@@ -104,10 +105,13 @@ Optimized optimize(const ModelSource& model, const CompileOptions& options,
 }
 
 std::string kernelsAsText(const ir::Module& module, const ir::Target& target,
-                          codegen::CodeFormat format) {
-  codegen::CompileEngine engine(target);
+                          codegen::Precision precision, Listing listing) {
+  codegen::CompileEngine engine(target, "", precision);
   for (const ir::FunctionPtr& function : module.functions())
-    if (function->isKernel) engine.lower(*function);
+    if (function->isKernel && !isTransfer(*function)) engine.lower(*function);
+  if (listing == Listing::Cuda) return engine.printForGpu();
+  const auto format =
+      listing == Listing::Llvm ? codegen::CodeFormat::LlvmIr : codegen::CodeFormat::Assembly;
   return fmt::to_string(fmt::join(engine.emit(format), "\n"));
 }
 
@@ -150,6 +154,7 @@ void compile(const ModelSource& model, const fs::path& library, const CompileOpt
   const transform::PassContext context = passContextOf(options);
   const std::string name = libraryName(options, library);
   checkOutputs(model, library);
+  if (!context.target.gpus.empty()) codegen::cuda::requireToolkit(context.target.gpus);
   if (const auto* given = std::get_if<ir::Module>(&model)) checkNames(*given);
   codegen::Digest digest;
   std::vector<std::string> dataFiles;
@@ -166,6 +171,7 @@ void compile(const ModelSource& model, const fs::path& library, const CompileOpt
       {.name = name,
        .manifest = manifestOf(model, {digest.text(), dataFiles}, options, cpus, module, leftOut),
        .fallbacks = {cpus.targets.begin() + 1, cpus.targets.end()},
+       .precision = GpuChoice(options).precision,
        .onWarning = options.import.onNote},
       library);
   finishStage(kCodegenStage, module, start, options);
@@ -179,14 +185,14 @@ ir::Module optimize(const ModelSource& model, const CompileOptions& options) {
 
 std::string emit(const ModelSource& model, Listing listing, const CompileOptions& options) {
   const transform::PassContext context = passContextOf(options);
+  if (listing == Listing::Cuda && context.target.gpus.empty())
+    throw UsageError("only the target 'cuda' has kernels in CUDA C++");
   const auto [module, leftOut] = optimize(model, options, context);
   if (listing == Listing::Dot) return toDot(module, leftOut);
   if (listing == Listing::Ir || listing == Listing::IrOutline)
     return ir::toString(module, {.elideConstants = listing == Listing::IrOutline});
   const Clock::time_point start = Clock::now();
-  std::string text = kernelsAsText(
-      module, context.target,
-      listing == Listing::Llvm ? codegen::CodeFormat::LlvmIr : codegen::CodeFormat::Assembly);
+  std::string text = kernelsAsText(module, context.target, GpuChoice(options).precision, listing);
   finishStage(kCodegenStage, module, start, options);
   return text;
 }

@@ -26,7 +26,11 @@ using ModelSource = std::variant<std::filesystem::path, std::span<const std::byt
 
 struct CompileOptions {
   frontend::ImportOptions import{};
+  /// "llvm" or "cuda".
   std::string target = "llvm";
+  /// Only for "cuda": as in "sm_90", or empty for the default; and "f32", "tf32" or "f16".
+  std::vector<std::string> gpus{};
+  std::string precision = "f32";
   int level = 3;
   /// "native", "portable", or LLVM's names with commas between.
   std::string cpu = "native";
@@ -71,7 +75,7 @@ class TemporaryLibrary {
 ir::Module optimize(const ModelSource& model, const CompileOptions& options = {});
 
 /// An outline is the IR without the elements of its large constants.
-enum class Listing : uint8_t { Ir, IrOutline, Llvm, Assembly, Dot };
+enum class Listing : uint8_t { Ir, IrOutline, Llvm, Assembly, Cuda, Dot };
 
 /// The optimised model, or its kernels, as text.
 std::string emit(const ModelSource& model, Listing listing, const CompileOptions& options = {});

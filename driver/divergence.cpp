@@ -10,6 +10,7 @@
 #include "ir/expr/substitution.h"
 #include "ir/interpreter/inputs.h"
 #include "ir/interpreter/interpreter.h"
+#include "ir/transfer.h"
 
 namespace onnx2so::driver {
 namespace {
@@ -83,7 +84,7 @@ std::unordered_map<ir::Value, Position> locateCalls(const ir::Function& main,
                                                     std::span<const Step> steps) {
   std::vector<ir::Value> calls;
   ir::forEachOperation(main.body, [&](const ir::Operation& op) {
-    if (op.is<ir::Call>()) calls.push_back(&op);
+    if (op.is<ir::Call>() && !isTransfer(*op.as<ir::Call>()->callee)) calls.push_back(&op);
   });
   expectSameBuild(std::ranges::count(steps, true, &Step::isKernel) == std::ssize(calls));
   std::unordered_map<ir::Value, Position> positions;

@@ -113,6 +113,8 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
       {"target", options.target},
       {"arch", nameOf(cpus.typical().architecture)},
       {"cpu", cpus.names()},
+      {"gpus", cpus.typical().gpus},
+      {"precision", options.precision},
       {"opt_level", options.level},
       {"disabled_passes", options.disabledPasses},
       {"offload", options.offload},
@@ -140,6 +142,8 @@ CompileOptions optionsInManifest(std::string_view manifest, const frontend::Impo
     throw CompileError("the library was compiled from a module, which passes may have changed");
   CompileOptions options{.import = importOptionsIn(build, given)};
   build.at("target").get_to(options.target);
+  options.gpus = build.value("gpus", options.gpus);
+  options.precision = build.value("precision", options.precision);
   build.at("opt_level").get_to(options.level);
   build.at("disabled_passes").get_to(options.disabledPasses);
   build.at("offload").get_to(options.offload);

@@ -70,8 +70,8 @@ std::vector<Step> stepsOf(const Library& library, const Context* context) {
     const onnx2so_status status =
         library.api().step_info(context != nullptr ? context->get() : nullptr, i, &info);
     ONNX2SO_CHECK(status == ONNX2SO_OK);
-    Step& step = steps.emplace_back(
-        Step{info.kind == ONNX2SO_STEP_KERNEL, info.name, {}, info.flops, info.bytes});
+    Step& step = steps.emplace_back(Step{
+        info.kind == ONNX2SO_STEP_KERNEL, info.name, {}, info.flops, info.bytes, info.on_gpu != 0});
     for (size_t k = 0; k < info.node_count; ++k)
       step.nodes.push_back({info.node_names[k], info.node_types[k]});
   }

@@ -21,6 +21,7 @@ struct Step {
   std::vector<Node> nodes;
   int64_t flops;
   int64_t bytes;
+  bool onGpu = false;
 };
 
 /// `context` may be null.

@@ -16,6 +16,9 @@ struct Place {
     Buffer,    ///< Buffer `index` of the arena.
     Heap,      ///< Block `index` of those that grow during a run, for sizes that it finds.
     Row,       ///< The current turn's row of a loop's stack; each stack has its own `index`.
+    // With a GPU, all of those are in its memory, and these two are for the CPU's kernels.
+    Host,          ///< Block `index` of those on the host, which grow as the heap's do.
+    HostConstant,  ///< The host's copy of a constant.
   };
 
   Kind kind;
@@ -35,6 +38,7 @@ struct MemoryPlan {
   };
   std::vector<Buffer> buffers;
   int heapBlocks = 0;
+  int hostBlocks = 0;
 
   /// Where `main` must leave its results: with the caller, on the heap, or, for state that grows,
   /// in its input.

@@ -211,6 +211,7 @@ FunctionPtr Rewriter::rewrite(const Function& function, const Rule& rule, Symbol
   result.overwritable = function.overwritable;
   result.composite = function.composite;
   result.backend = function.backend;
+  result.onGpu = function.onGpu;
   return std::make_shared<const Function>(std::move(result));
 }
 

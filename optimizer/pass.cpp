@@ -8,6 +8,7 @@ namespace onnx2so::transform {
 ir::Module Pass::operator()(const ir::Module& module, const PassContext& context) const {
   const bool disabled = std::ranges::find(context.disabled, name_) != context.disabled.end();
   if (context.level < level_ || (disabled && level_ > 0)) return module;
+  if (!(context.target.gpus.empty() ? suitsCpu_ : suitsGpu_)) return module;
   if (!body_) {
     ir::Module result = module;
     for (const Pass& part : parts_) result = part(result, context);
@@ -46,6 +47,16 @@ Pass sequential(std::vector<Pass> passes) {
 
 Pass fromLevel(int level, Pass pass) {
   pass.level_ = level;
+  return pass;
+}
+
+Pass forGpu(Pass pass) {
+  pass.suitsCpu_ = false;
+  return pass;
+}
+
+Pass forCpu(Pass pass) {
+  pass.suitsGpu_ = false;
   return pass;
 }
 

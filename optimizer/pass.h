@@ -39,6 +39,8 @@ class Pass {
  private:
   friend Pass sequential(std::vector<Pass> passes);
   friend Pass fromLevel(int level, Pass pass);
+  friend Pass forCpu(Pass pass);
+  friend Pass forGpu(Pass pass);
 
   void collectNames(bool onlyOptional, std::vector<std::string>& names) const;
 
@@ -46,10 +48,14 @@ class Pass {
   Body body_;
   std::vector<Pass> parts_;
   int level_ = 0;
+  bool suitsCpu_ = true, suitsGpu_ = true;
 };
 
 Pass sequential(std::vector<Pass> passes);
 /// Makes `pass` optional: it runs from `level` up, unless it is disabled.
 Pass fromLevel(int level, Pass pass);
+/// These run `pass` only if the target has no GPUs, and only if it has some.
+Pass forCpu(Pass pass);
+Pass forGpu(Pass pass);
 
 }  // namespace onnx2so::transform

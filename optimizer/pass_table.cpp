@@ -32,6 +32,7 @@ std::vector<Pass> table(const std::vector<ir::Pattern>& patterns) {
       lambdaLift(),
       composeViews(),
       useIntegerProducts(),
+      narrowProducts(),
       foldConstant(),
       eliminateCommonSubexpressions(),
       deadCodeElimination(),
@@ -45,6 +46,7 @@ std::vector<Pass> table(const std::vector<ir::Pattern>& patterns) {
       shareTiedWeights(),
       growStateInPlace(),
       fuseOps(),
+      placeKernels(),
       checkedPlanMemory(),
       debugPrint(),
   };

@@ -38,6 +38,12 @@ Pass composeViews();
 ///     %y = conv((%x - a) * s, (%w - b) * t)     ==>     %y = f32(conv(%x - a, %w - b)) * (s * t)
 Pass useIntegerProducts();
 
+/// Has a matmul or a convolution read 16-bit floats as they are, as tensor cores take them, and not
+/// a widened copy. Its sums stay wide, so no value changes.
+///
+///     %y = matmul(f32(%x), %w)     ==>     %y = matmul(%x, %w)
+Pass narrowProducts();
+
 /// Evaluates, at compile time, what does not depend on a model input.
 ///
 /// A result much larger than its sources (a broadcast, a dequantised weight) is not stored, and
@@ -96,6 +102,16 @@ Pass growStateInPlace();
 /// Turns all computation into calls of kernels: one per operation at O0, and from O1 one per group
 /// that "optimizer/fusion/partition.h" finds.
 Pass fuseOps();
+
+/// Puts each kernel on the GPU but for the serial ones, which stay on the CPU as
+/// offloaded regions do. Every tensor is then in the GPU's memory unless the CPU has computed it or
+/// is about to read it, so those calls get copies around them; see "ir/transfer.h".
+///
+///     %y = call @sort(%x)      ==>    %a = call @download(%x)
+///     %z = call @scale(%y)            %b = call @sort(%a)
+///                                     %y = call @upload(%b)
+///                                     %z = call @scale(%y)
+Pass placeKernels();
 
 /// Prints the module to standard error, without its large constants, and gives it back untouched.
 Pass debugPrint();

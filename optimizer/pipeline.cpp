@@ -17,7 +17,8 @@ Pass pipeline(const std::vector<ir::Pattern>& patterns) {
       // Before folding, so that a weight behind several views is copied once.
       fromLevel(1, composeViews()),
       // Before folding, which would decode small weights, and which sums the columns of the rest.
-      fromLevel(2, useIntegerProducts()),
+      fromLevel(2, forCpu(useIntegerProducts())),
+      fromLevel(1, forGpu(narrowProducts())),
       fromLevel(1, foldConstant()),
       // Before layouts are chosen, so that equal values cannot be given different ones.
       fromLevel(1, eliminateCommonSubexpressions()),
@@ -26,8 +27,8 @@ Pass pipeline(const std::vector<ir::Pattern>& patterns) {
       fromLevel(2, interleaveGates()),
       fromLevel(2, alterOpLayout()),
       // It needs channels to be last, and leaves matmuls whose weights have yet to be packed.
-      fromLevel(3, useWinograd()),
-      fromLevel(2, padShallowConvs()),
+      fromLevel(3, forCpu(useWinograd())),
+      fromLevel(2, forCpu(padShallowConvs())),
       fromLevel(2, packWeights()),
       fromLevel(2, shareTiedWeights()),
       // Each use of a weight has packed a copy of its own.
@@ -35,6 +36,7 @@ Pass pipeline(const std::vector<ir::Pattern>& patterns) {
       // At every level, since only such state can be cut back. No layout may change after it.
       growStateInPlace(),
       fuseOps(),
+      forGpu(placeKernels()),
       planMemory(),
   });
 }

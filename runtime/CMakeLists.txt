@@ -1,6 +1,6 @@
 set(freestanding -ffreestanding -nostdlibinc -fno-exceptions -fno-rtti)
 
-# The runtime as a library of the host, for its own tests and for the lint.
+# The runtime as a library of the host, for its own tests, the lint and the interpreter's GPU.
 onnx2so_add_library(runtime)
 target_compile_options(onnx2so_runtime PRIVATE ${freestanding})
 
@@ -23,6 +23,8 @@ function(onnx2so_embed file output)
   target_sources(onnx2so_runtime_embedded PRIVATE ${output})
 endfunction()
 
+# Its loops walk short tables, so longer code for them would only swell every library.
+set(compact -fno-vectorize -fno-unroll-loops)
 set(flags_x86_64 -march=x86-64)
 set(flags_aarch64 -march=armv8-a -mno-outline-atomics)
 
@@ -34,7 +36,7 @@ function(onnx2so_embed_objects source folder)
     add_custom_command(OUTPUT ${stem}.o
       COMMAND ${ONNX2SO_CLANG} --target=${architecture}-linux-gnu ${flags_${architecture}} ${ARGN}
         -std=c++20 -O2 -fPIC ${freestanding} -fno-stack-protector -fasynchronous-unwind-tables
-        -fvisibility=hidden -ffunction-sections -fdata-sections
+        -fvisibility=hidden -ffunction-sections -fdata-sections ${compact}
         -I${PROJECT_SOURCE_DIR} -MD -MF ${stem}.d -c ${source} -o ${stem}.o
       DEPENDS ${source}
       DEPFILE ${stem}.d
@@ -47,6 +49,12 @@ add_library(onnx2so_runtime_embedded INTERFACE)
 target_include_directories(onnx2so_runtime_embedded INTERFACE ${PROJECT_BINARY_DIR})
 onnx2so_embed(${CMAKE_CURRENT_SOURCE_DIR}/onnx2so.h ${CMAKE_CURRENT_BINARY_DIR}/header.inc)
 onnx2so_embed_objects(${CMAKE_CURRENT_BINARY_DIR}/runtime.cpp runtime)
+
+# The text that precedes the GPU's kernels.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/codegen/cuda)
+foreach(stem IN ITEMS codegen/cuda/device codegen/cuda/arithmetic)
+  onnx2so_embed(${PROJECT_SOURCE_DIR}/${stem}.cuh ${PROJECT_BINARY_DIR}/${stem}.inc)
+endforeach()
 
 # The run-time part of each outside back end, which may include the headers of its library.
 file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}

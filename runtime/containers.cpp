@@ -130,9 +130,9 @@ onnx2so_tensor itemIn(const ModelPort& port, const int64_t* row, void* data) {
 
 }  // namespace
 
-Containers::Containers(const Plan& plan, const onnx2so_options& options, Carver& carver)
+Containers::Containers(const Plan& plan, Memory& host, Carver& carver)
     : plan_(plan),
-      blocks_(plan.hasModelPorts() ? BlockCount : 0, options, carver),
+      blocks_(plan.hasModelPorts() ? BlockCount : 0, host, carver),
       inputs_(carver.take<onnx2so_tensor>(plan.hasModelPorts() ? plan.inputs.size : 0)),
       outputs_(carver.take<onnx2so_tensor>(plan.hasModelPorts() ? plan.outputs.size : 0)),
       sizes_(carver.take<int64_t>(plan.hasModelPorts() ? 2 * plan.inputs.size : 0)) {}

@@ -11,8 +11,8 @@ namespace onnx2so::runtime {
 /// for each sequence and optional. "ir/interface.h" says what those hold.
 class Containers {
  public:
-  /// `options` must outlive it.
-  Containers(const Plan& plan, const onnx2so_options& options, Carver& carver);
+  /// `host` must outlive it.
+  Containers(const Plan& plan, Memory& host, Carver& carver);
   /// Needs a carver that had a block.
   void initialize() { blocks_.restart(); }
   void release() { blocks_.release(); }

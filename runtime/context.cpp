@@ -10,8 +10,8 @@ namespace {
 constexpr int32_t kMaxThreads = 4096;
 
 // The structs' sizes in the first release.
-constexpr size_t kFirstOptionsSize = offsetof(onnx2so_options, executor_data) + sizeof(void*);
-constexpr size_t kFirstStepInfoSize = offsetof(onnx2so_step_info, tasks) + sizeof(int64_t);
+constexpr size_t kFirstOptionsSize = offsetof(onnx2so_options, cuda_stream) + sizeof(void*);
+constexpr size_t kFirstStepInfoSize = offsetof(onnx2so_step_info, on_gpu) + sizeof(int64_t);
 
 struct Outcome {
   onnx2so_status status = ONNX2SO_OK;
@@ -37,7 +37,8 @@ Outcome readOptions(const onnx2so_options& given, onnx2so_options& options) {
   return {};
 }
 
-void fillDefaults(onnx2so_options& options) {
+void fillDefaults(const Plan& plan, onnx2so_options& options) {
+  if (options.threads == 0 && plan.device != nullptr && plan.hostSlots == 0) options.threads = 1;
   if (options.threads == 0) options.threads = min(defaultThreadCount(os::affinity()), kMaxThreads);
   if (options.allocate == nullptr) {
     options.allocate = os::allocate;
@@ -66,15 +67,21 @@ const Plan& planForThisCpu(const Plan& first) {
   return *plan;
 }
 
-Context::Context(const Plan& plan, const onnx2so_options& options, Carver& carver)
+Context::Context(const Plan& plan, const onnx2so_options& options, Device* device, Carver& carver)
     : plan_(plan),
       options_(options),
+      host_(options_),
+      device_(device),
+      memory_(device != nullptr ? *device : host_),
       shapes_(plan, carver),
       foreseen_(plan, carver),
-      heap_(plan.heapSlots, options_, carver),
-      containers_(plan, options_, carver),
-      state_(plan, options_, carver),
-      executor_(plan, heap_, carver),
+      heap_(plan.heapSlots, memory_, carver),
+      hostBlocks_(plan.hostSlots, host_, carver),
+      lateOutputs_(device != nullptr ? plan.outputs.size : 0, host_, carver),
+      staging_(plan, device),
+      containers_(plan, host_, carver),
+      state_(plan, memory_, host_, carver),
+      executor_(plan, memory_, device, heap_, hostBlocks_, carver),
       pool_(options, carver) {}
 
 onnx2so_status Context::create(const Plan& plan, const onnx2so_options* given, Context*& context,
@@ -89,26 +96,38 @@ onnx2so_status Context::create(const Plan& plan, const onnx2so_options* given, C
     if (const onnx2so_status status = report(readOptions(*given, options))) return status;
   }
   if (const onnx2so_status status = report(checkCpu(plan))) return status;
-  fillDefaults(options);
+  fillDefaults(plan, options);
+  Device* device = nullptr;
+  if (const DeviceCode* code = plan.device) {
+    const onnx2so_status status =
+        code->open(*code, options, Executor::keyWords(plan), device, message);
+    if (status != ONNX2SO_OK) return status;
+  }
 
   // A context without arrays, built only to measure them.
   Carver measure;
   measure.take<Context>(1);
-  const Context dummy(plan, options, measure);
+  const Context dummy(plan, options, device, measure);
   const size_t bytes = alignUp(measure.used(), alignof(Context));
   void* memory = options.allocate(options.allocator_data, bytes, alignof(Context));
-  if (memory == nullptr) return report({ONNX2SO_ERROR_RESOURCE, "out of memory"});
+  if (memory == nullptr) {
+    if (device != nullptr) device->close();
+    return report({ONNX2SO_ERROR_RESOURCE, "out of memory"});
+  }
 
   Carver carver(memory);
-  Context& made = *new (At{carver.take<Context>(1)}) Context(plan, options, carver);
+  Context& made = *new (At{carver.take<Context>(1)}) Context(plan, options, device, carver);
   made.ownBytes_ = bytes;
   made.shapes_.initialize();
   made.foreseen_.initialize();
   made.heap_.restart();
+  made.hostBlocks_.restart();
+  made.lateOutputs_.restart();
   made.containers_.initialize();
   made.state_.initialize();
-  for (const auto& [offset, slot] : plan.weights) {
-    made.executor_.bind(slot, plan.weightBase + offset);
+  for (const auto& [offset, slot, isOnHost] : plan.weights) {
+    const char* base = device == nullptr || isOnHost ? plan.weightBase : device->weights();
+    made.executor_.bind(slot, base + offset);
   }
   if (const onnx2so_status status = made.executor_.offloads().open(made.options_, message)) {
     made.destroy();
@@ -124,10 +143,17 @@ onnx2so_status Context::create(const Plan& plan, const onnx2so_options* given, C
 
 void Context::destroy() {
   executor_.offloads().close();
-  releaseWorkspace();
-  heap_.release();
+  workspace_.release();
+  hostBlocks_.release();
+  lateOutputs_.release();
   containers_.release();
-  state_.release();
+  {
+    const Memory::Visit visit(memory_);
+    heap_.release();
+    deviceWorkspace_.release();
+    state_.release();
+  }
+  if (device_ != nullptr) device_->close();
   const onnx2so_options options = options_;
   const size_t bytes = ownBytes_;
   this->~Context();
@@ -144,22 +170,27 @@ onnx2so_status Context::prepare(Inputs inputs, Outputs outputs, size_t* workspac
 }
 
 onnx2so_status Context::run(Inputs inputs, Outputs outputs) {
+  const Memory::Visit visit(memory_);
   if (!plan_.hasModelPorts()) return runTensors(inputs, outputs);
   onnx2so_status status = accept(inputs, outputs);
   if (status == ONNX2SO_OK) status = containers_.pack(inputs, error_);
   if (status == ONNX2SO_OK) status = provideState();
   if (status == ONNX2SO_OK) status = runTensors(containers_.inputs(), containers_.outputs());
   if (status == ONNX2SO_OK) status = containers_.unpack(outputs, error_);
-  return status == ONNX2SO_OK ? state_.advance(containers_.outputs(), error_) : status;
+  if (status == ONNX2SO_OK && plan_.state.size != 0)
+    status = state_.advance(containers_.outputs(), error_);
+  return status;
 }
 
 onnx2so_status Context::readState(size_t index, onnx2so_tensor* tensor) {
   error_.clear();
+  const Memory::Visit visit(memory_);
   return state_.read(index, tensor, error_);
 }
 
 onnx2so_status Context::setState(size_t index, const onnx2so_tensor* tensor) {
   error_.clear();
+  const Memory::Visit visit(memory_);
   return state_.set(index, tensor, error_);
 }
 
@@ -189,25 +220,30 @@ onnx2so_status Context::prepareTensors(Inputs inputs, Outputs outputs, size_t* w
     outputs[i].bytes = outputBytes(i, shapes_);
     if (plan_.outputs[i].dependsOnData()) outputs[i].memory = ONNX2SO_MEMORY_CONTEXT;
   }
-  if (workspace != nullptr) *workspace = workspaceBytes(outputs, shapes_);
+  if (workspace != nullptr)
+    *workspace = workspaceBytes(outputs, shapes_) + staging_.bytesFor({inputs, outputs}, shapes_);
   return ONNX2SO_OK;
 }
 
 onnx2so_status Context::runTensors(Inputs inputs, Outputs outputs) {
   if (const onnx2so_status status = adoptShapes(inputs, outputs)) return status;
   onnx2so_status status = checkBuffers(plan_, shapes_.dims(), {inputs, outputs}, Moment::BeforeRun,
-                                       {{workspace_, workspaceCapacity_}, heap_}, error_);
-  if (status == ONNX2SO_OK) status = reserveWorkspace(outputs);
+                                       {{workspace_.start(), workspace_.bytes()}, heap_}, error_);
+  if (status == ONNX2SO_OK) status = staging_.checkPointers({inputs, outputs}, error_);
+  if (status == ONNX2SO_OK) status = reserveWorkspaces({inputs, outputs});
   if (status != ONNX2SO_OK) return status;
   if (!workspaceBound_) bindWorkspace();
   bindArguments(inputs, outputs);
+  staging_.bringIn({inputs, outputs}, shapes_, deviceWorkspace_.start(), executor_);
 
   const StandardFloatingPoint floatingPoint;
   status = executor_.run(shapes_, pool_, error_);
   pool_.rest();
   workspaceBound_ = status == ONNX2SO_OK;
-  return status == ONNX2SO_OK && plan_.heapSlots != 0 ? deliverLateOutputs(inputs, outputs)
-                                                      : status;
+  if (status == ONNX2SO_OK) staging_.sendOut(outputs, shapes_, executor_);
+  if (status == ONNX2SO_OK && plan_.heapSlots != 0) status = deliverLateOutputs(inputs, outputs);
+  const onnx2so_status settled = executor_.settle(error_);
+  return settled != ONNX2SO_OK ? settled : status;
 }
 
 /// Hands over the outputs whose size depends on data.
@@ -216,17 +252,23 @@ onnx2so_status Context::deliverLateOutputs(Inputs inputs, Outputs outputs) {
   for (int64_t i = 0; i < plan_.outputs.size; ++i) {
     if (plan_.outputs[i].dependsOnData()) outputs[i].shape = shapes_.finalShapeOf(i);
   }
-  const onnx2so_status status = checkBuffers(plan_, dims, {inputs, outputs}, Moment::AfterRun,
-                                             {{workspace_, workspaceCapacity_}, heap_}, error_);
+  const onnx2so_status status =
+      checkBuffers(plan_, dims, {inputs, outputs}, Moment::AfterRun,
+                   {{workspace_.start(), workspace_.bytes()}, heap_}, error_);
   for (int64_t i = 0; i < plan_.outputs.size && status == ONNX2SO_OK; ++i) {
     const Port& port = plan_.outputs[i];
     if (!port.dependsOnData()) continue;
+    void* stored = executor_.storageOf(port.slot);
+    const int64_t bytes = dims[port.bytes];
     if (outputs[i].memory == ONNX2SO_MEMORY_CONTEXT) {
-      outputs[i].data = executor_.storageOf(port.slot);
-      outputs[i].bytes = dims[port.bytes];
-    } else if (dims[port.bytes] > 0) {
-      __builtin_memmove(outputs[i].data, executor_.storageOf(port.slot), dims[port.bytes]);
+      if (device_ != nullptr && !lateOutputs_.reserve(i, bytes, 0)) {
+        return error_.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: output '", port.info.name,
+                           "' needs ", bytes, " bytes");
+      }
+      outputs[i].data = device_ != nullptr ? lateOutputs_.blockOf(i).start : stored;
+      outputs[i].bytes = bytes;
     }
+    if (outputs[i].data != stored) memory_.copy(outputs[i].data, stored, bytes);
   }
   return status;
 }
@@ -257,8 +299,12 @@ int64_t Context::outputBytes(int64_t index, const Shapes& shapes) const {
   return port.dependsOnData() ? 0 : min(shapes.dims()[port.bytes], kMaxBytes + 1);
 }
 
+int64_t Context::scratchOffset(const Shapes& shapes) const {
+  return device_ != nullptr ? 0 : shapes.arenaBytes();
+}
+
 int64_t Context::outputsOffset(const Shapes& shapes) const {
-  return shapes.arenaBytes() + shapes.scratchBytes() * threads();
+  return scratchOffset(shapes) + shapes.scratchBytes() * threads();
 }
 
 int64_t Context::workspaceBytes(Outputs outputs, const Shapes& shapes) const {
@@ -270,44 +316,33 @@ int64_t Context::workspaceBytes(Outputs outputs, const Shapes& shapes) const {
   return bytes;
 }
 
-/// So that a sequence that gets longer on each run seldom allocates, the workspace grows by at
-/// least a quarter, and at once to what it will need when the state is at its bound.
-onnx2so_status Context::reserveWorkspace(Outputs outputs) {
-  const int64_t now = workspaceBytes(outputs, shapes_);
-  if (now <= workspaceCapacity_) return ONNX2SO_OK;
-  const int64_t bytes = max(now, workspaceBytes(outputs, longest()));
-  const int64_t capacity = max(bytes, alignUp(workspaceCapacity_ / 4 * 5, kAlignment));
-  releaseWorkspace();
-  workspace_ = static_cast<char*>(options_.allocate(options_.allocator_data, capacity, kAlignment));
-  if (workspace_ == nullptr) {
-    return error_.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: the workspace needs ", bytes,
-                       " bytes");
-  }
-  workspaceCapacity_ = capacity;
-  return ONNX2SO_OK;
-}
-
-void Context::releaseWorkspace() {
-  if (workspace_ != nullptr) {
-    options_.release(options_.allocator_data, workspace_, workspaceCapacity_);
-  }
-  workspace_ = nullptr;
-  workspaceCapacity_ = 0;
-  workspaceBound_ = false;
+/// One that must grow gets at once what it will need when the state is at its bound.
+onnx2so_status Context::reserveWorkspaces(CallTensors call) {
+  const auto reserve = [&](Workspace& workspace, const auto& bytesFor) -> onnx2so_status {
+    const int64_t now = bytesFor(shapes_);
+    if (now <= workspace.bytes()) return ONNX2SO_OK;
+    workspaceBound_ = false;
+    return workspace.grow(max(now, bytesFor(longest())), error_);
+  };
+  const auto onHost = [&](const Shapes& shapes) { return workspaceBytes(call.outputs, shapes); };
+  const auto onDevice = [&](const Shapes& shapes) { return staging_.bytesFor(call, shapes); };
+  const onnx2so_status status = reserve(workspace_, onHost);
+  return status == ONNX2SO_OK ? reserve(deviceWorkspace_, onDevice) : status;
 }
 
 void Context::bindWorkspace() {
+  const char* arena = (device_ != nullptr ? deviceWorkspace_ : workspace_).start();
   for (int64_t i = 0; i < plan_.buffers.size; ++i) {
-    executor_.bind(plan_.buffers[i].slot, workspace_ + shapes_.offsetOf(i));
+    executor_.bind(plan_.buffers[i].slot, arena + shapes_.offsetOf(i));
   }
-  executor_.bindScratch(workspace_ + shapes_.arenaBytes(), shapes_.scratchBytes());
+  executor_.bindScratch(workspace_.start() + scratchOffset(shapes_), shapes_.scratchBytes());
 }
 
 void Context::bindArguments(Inputs inputs, Outputs outputs) {
   for (int64_t i = 0; i < plan_.inputs.size; ++i) {
     executor_.bind(plan_.inputs[i].slot, inputs[i].data);
   }
-  char* unused = workspace_ + outputsOffset(shapes_);
+  char* unused = workspace_.start() + outputsOffset(shapes_);
   for (int64_t i = 0; i < plan_.outputs.size; ++i) {
     if (plan_.outputs[i].dependsOnData()) continue;
     onnx2so_tensor& output = outputs[i];
@@ -333,6 +368,7 @@ onnx2so_status describeStep(const Plan& plan, const Context* context, size_t ste
   info->node_count = notes.nodeNames.size;
   info->node_names = notes.nodeNames.data;
   info->node_types = notes.nodeTypes.data;
+  info->on_gpu = kind == StepKind::Kernel && plan.calls[index].isOnDevice() ? 1 : 0;
   info->flops = info->bytes = info->tasks = -1;
   if (context == nullptr || !context->shapes().known()) return ONNX2SO_OK;
   const int64_t* dims = context->shapes().dims();

@@ -4,10 +4,12 @@
 #include "runtime/executor.h"
 #include "runtime/plan.h"
 #include "runtime/shapes.h"
+#include "runtime/staging.h"
 #include "runtime/state.h"
 #include "runtime/tensors.h"
 #include "runtime/text.h"
 #include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace onnx2so::runtime {
 
@@ -17,6 +19,8 @@ namespace onnx2so::runtime {
 /// the arrays whose sizes the plan fixes. The other is the workspace, which only grows:
 ///
 ///     [ arena | each thread's scratch | outputs that the caller left to the context ]
+///
+/// With a device, the arena, the heap and the state are there instead.
 class Context : Pinned {
  public:
   static onnx2so_status create(const Plan& plan, const onnx2so_options* options, Context*& context,
@@ -39,7 +43,7 @@ class Context : Pinned {
   const Executor& executor() const { return executor_; }
 
  private:
-  Context(const Plan& plan, const onnx2so_options& options, Carver& carver);
+  Context(const Plan& plan, const onnx2so_options& options, Device* device, Carver& carver);
 
   onnx2so_status accept(Inputs inputs, Outputs outputs);
   onnx2so_status provideState();
@@ -49,27 +53,35 @@ class Context : Pinned {
   onnx2so_status deliverLateOutputs(Inputs inputs, Outputs outputs);
   const Shapes& longest() const { return foreseen_.known() ? foreseen_ : shapes_; }
   int64_t outputBytes(int64_t index, const Shapes& shapes) const;
+  int64_t scratchOffset(const Shapes& shapes) const;
   int64_t outputsOffset(const Shapes& shapes) const;
   int64_t workspaceBytes(Outputs outputs, const Shapes& shapes) const;
-  onnx2so_status reserveWorkspace(Outputs outputs);
-  void releaseWorkspace();
+  onnx2so_status reserveWorkspaces(CallTensors call);
   void bindWorkspace();
   void bindArguments(Inputs inputs, Outputs outputs);
 
   const Plan& plan_;
   const onnx2so_options options_;
+  Memory host_;
+  /// May be null.
+  Device* device_;
+  /// The one of those two that holds the plan's tensors.
+  Memory& memory_;
   Shapes shapes_;
   /// The same with the state that grows at its bound, if it has one.
   Shapes foreseen_;
   Heap heap_;
+  Heap hostBlocks_;
+  /// With a device, the host's copy of each output that is on the heap and left to the context.
+  Heap lateOutputs_;
+  Staging staging_;
   Containers containers_;
   State state_;
   Executor executor_;
   ThreadPool pool_;
   size_t ownBytes_ = 0;
 
-  char* workspace_ = nullptr;
-  int64_t workspaceCapacity_ = 0;
+  Workspace workspace_{host_}, deviceWorkspace_{memory_};
   bool workspaceBound_ = false;
   Text error_;
 };

@@ -25,15 +25,50 @@ onnx2so_status reportNoMemory(int64_t bytes, Text& error) {
                     bytes, " bytes");
 }
 
+/// Whether the host has nothing to do in the middle of a run that needs the device's results.
+bool neverWaits(const Plan& plan) {
+  bool waits = plan.heapSlots + plan.hostSlots + plan.branches.size != 0;
+  for (const Binding& binding : plan.bindings) waits |= binding.slot != kNoSlot;
+  for (const Loop& loop : plan.loops) waits |= loop.condition != kNoSlot;
+  return !waits;
+}
+
+int64_t mostDeviceWords(const Plan& plan) {
+  return Device::FirstBuffer + longest(plan.calls, &KernelCall::buffers) +
+         longest(plan.calls, &KernelCall::dims);
+}
+
 }  // namespace
 
-Executor::Executor(const Plan& plan, Heap& heap, Carver& carver)
+Executor::Executor(const Plan& plan, Memory& memory, Device* device, Heap& heap, Heap& hostBlocks,
+                   Carver& carver)
     : plan_(plan),
+      memory_(memory),
+      device_(device),
       heap_(heap),
+      hostBlocks_(hostBlocks),
       offloads_(plan, carver),
       slots_(carver.take<void*>(plan.slotCount)),
       kernelBuffers_(carver.take<void*>(longest(plan.calls, &KernelCall::buffers))),
-      kernelDims_(carver.take<int64_t>(longest(plan.calls, &KernelCall::dims))) {}
+      kernelDims_(carver.take<int64_t>(longest(plan.calls, &KernelCall::dims))),
+      deviceWords_(carver.take<uint64_t>(device != nullptr ? mostDeviceWords(plan) : 0)),
+      key_(carver.take<uint64_t>(device != nullptr ? keyWords(plan) : 0)),
+      isRepeatable_(device != nullptr && neverWaits(plan)) {}
+
+int64_t Executor::keyWords(const Plan& plan) {
+  return plan.symbols.size + plan.inputs.size + plan.outputs.size + 1;
+}
+
+/// Given the symbols, one buffer of the arena tells where all the others are.
+const uint64_t* Executor::keyOfRun() {
+  uint64_t* word = key_;
+  const auto addSlot = [&](SlotId slot) { *word++ = reinterpret_cast<uintptr_t>(slots_[slot]); };
+  for (const Symbol& symbol : plan_.symbols) *word++ = dims_[symbol.dim];
+  for (const Port& input : plan_.inputs) addSlot(input.slot);
+  for (const Port& output : plan_.outputs) addSlot(output.slot);
+  if (plan_.buffers.size != 0) addSlot(plan_.buffers[0].slot);
+  return key_;
+}
 
 void Executor::bindScratch(char* scratch, int64_t stride) {
   scratch_ = scratch;
@@ -50,10 +85,39 @@ onnx2so_status Executor::run(const Shapes& shapes, ThreadPool& pool, Text& error
   heap_.restart();
   for (SlotId slot = 0; slot < plan_.heapSlots; ++slot) slots_[slot] = heap_.blockOf(slot).start;
   Run run{shapes, pool, error};
+  if (!isRepeatable_ || observer_ != nullptr) return walk(run);
+  if (device_->replay(keyOfRun())) return ONNX2SO_OK;
+  const onnx2so_status status = walk(run);
+  device_->endRun(status == ONNX2SO_OK);
+  return status;
+}
+
+onnx2so_status Executor::settle(Text& error) {
+  if (device_ == nullptr) return ONNX2SO_OK;
+  const onnx2so_status status = device_->finish(error);
+  const uint32_t failure = device_->takeFailure();
+  if (status != ONNX2SO_OK || failure == 0) return status;
+  error.clear();
+  return reportBadIndex(plan_.notes[failure - 1], error);
+}
+
+/// Gives the host the start of a tensor.
+onnx2so_status Executor::fetch(SlotId slot, auto& value, Text& error) {
+  if (device_ == nullptr || plan_.isHostBlock(slot)) {
+    __builtin_memcpy(&value, slots_[slot], sizeof value);
+    return ONNX2SO_OK;
+  }
+  device_->copy(&value, slots_[slot], sizeof value);
+  return settle(error);
+}
+
+onnx2so_status Executor::walk(Run& run) {
   while (run.next < plan_.steps.size) {
     const StepId step = run.next++;
     if (const onnx2so_status status = perform(step, run)) return status;
-    if (observer_ != nullptr) notify(step);
+    if (observer_ == nullptr) continue;
+    if (const onnx2so_status status = settle(run.error)) return status;
+    notify(step);
   }
   return ONNX2SO_OK;
 }
@@ -61,7 +125,9 @@ onnx2so_status Executor::run(const Shapes& shapes, ThreadPool& pool, Text& error
 onnx2so_status Executor::perform(StepId step, Run& run) {
   const auto [kind, index] = plan_.steps[step];
   switch (kind) {
-    case StepKind::Kernel: return launch(plan_.calls[index], plan_.notes[step], run);
+    case StepKind::Kernel:
+      if (plan_.calls[index].isOnDevice()) return queue(plan_.calls[index], step, run);
+      return launch(plan_.calls[index], plan_.notes[step], run);
     case StepKind::Copy: {
       const auto [from, to, bytes] = plan_.copies[index];
       copy(from, to, bytes);
@@ -80,9 +146,12 @@ onnx2so_status Executor::perform(StepId step, Run& run) {
     case StepKind::Reserve:
       return reserve(plan_.reserves[index].slot, dims_[plan_.reserves[index].bytes], 0, run);
     case StepKind::Bind: return bindSymbol(plan_.bindings[index], run.error);
-    case StepKind::Branch:
-      if (!isTrue(plan_.branches[index].condition)) run.next = plan_.branches[index].otherwise;
-      break;
+    case StepKind::Branch: {
+      char holds = 0;
+      const onnx2so_status status = fetch(plan_.branches[index].condition, holds, run.error);
+      if (holds == 0) run.next = plan_.branches[index].otherwise;
+      return status;
+    }
     case StepKind::Jump: run.next = index; break;
     case StepKind::EnterLoop:
       dims_[plan_.loops[index].counter] = 0;
@@ -96,6 +165,7 @@ onnx2so_status Executor::perform(StepId step, Run& run) {
 }
 
 onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, Run& run) {
+  if (const onnx2so_status status = settle(run.error)) return status;
   char* scratch = scratch_;
   int64_t stride = scratchStride_;
   if (call.isSizedLate) {
@@ -104,7 +174,7 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
       return run.shapes.rejectAsTooLarge(run.error);
     if (needed > stride) {
       stride = alignUp(needed, kAlignment);
-      scratch = heap_.scratch(stride * run.pool.threads());
+      scratch = hostBlocks_.scratch(stride * run.pool.threads());
       if (scratch == nullptr) return reportNoMemory(stride * run.pool.threads(), run.error);
     }
   }
@@ -112,7 +182,7 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
   for (int64_t i = 0; i < call.dims.size; ++i) kernelDims_[i] = dims_[call.dims[i]];
   if (call.backend != nullptr) {
     run.pool.rest();
-    return call.backend->run(offloads_.stateOf(call), kernelBuffers_, kernelDims_, heap_,
+    return call.backend->run(offloads_.stateOf(call), kernelBuffers_, kernelDims_, hostBlocks_,
                              run.error);
   }
   const bool succeeded =
@@ -120,10 +190,28 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
   return succeeded ? ONNX2SO_OK : reportBadIndex(notes, run.error);
 }
 
+onnx2so_status Executor::queue(const KernelCall& call, StepId step, Run& run) {
+  if (dims_[call.tasks] > kMaxTasks) return run.shapes.rejectAsTooLarge(run.error);
+  deviceWords_[Device::FailureNumber] = step + 1;
+  uint64_t* word = deviceWords_ + Device::FirstBuffer;
+  for (const SlotId slot : call.buffers) *word++ = reinterpret_cast<uintptr_t>(slots_[slot]);
+  for (const DimId dim : call.dims) *word++ = dims_[dim];
+  for (const auto& [function, blocks] : call.launches)
+    device_->launch(function, dims_[blocks], deviceWords_);
+  return ONNX2SO_OK;
+}
+
 onnx2so_status Executor::reserve(SlotId slot, int64_t bytes, int64_t kept, Run& run) {
   if (bytes > kMaxBytes) return run.shapes.rejectAsTooLarge(run.error);
-  if (!heap_.reserve(slot, bytes, kept)) return reportNoMemory(bytes, run.error);
-  slots_[slot] = heap_.blockOf(slot).start;
+  const bool isOnHost = plan_.isHostBlock(slot);
+  Heap& blocks = isOnHost ? hostBlocks_ : heap_;
+  const int64_t block = isOnHost ? slot - plan_.heapSlots : slot;
+  // The device may have yet to copy from a block that is about to be freed.
+  if (isOnHost && bytes > blocks.blockOf(block).bytes) {
+    if (const onnx2so_status status = settle(run.error)) return status;
+  }
+  if (!blocks.reserve(block, bytes, kept)) return reportNoMemory(bytes, run.error);
+  slots_[slot] = blocks.blockOf(block).start;
   return ONNX2SO_OK;
 }
 
@@ -134,14 +222,17 @@ onnx2so_status Executor::append(const Append& append, Run& run) {
     if (const onnx2so_status status = reserve(append.to, offset + bytes, offset, run))
       return status;
   }
-  __builtin_memmove(static_cast<char*>(slots_[append.to]) + offset, slots_[append.from], bytes);
+  memory_.copy(static_cast<char*>(slots_[append.to]) + offset, slots_[append.from], bytes);
   return ONNX2SO_OK;
 }
 
 onnx2so_status Executor::bindSymbol(const Binding& binding, Text& error) {
   int64_t value = 0;
-  __builtin_memcpy(&value, binding.slot == kNoSlot ? &dims_[binding.value] : slots_[binding.slot],
-                   sizeof value);
+  if (binding.slot == kNoSlot) {
+    value = dims_[binding.value];
+  } else if (const onnx2so_status status = fetch(binding.slot, value, error)) {
+    return status;
+  }
   if (value < binding.least || value > binding.most) {
     return error.fail(ONNX2SO_ERROR_VALUE, binding.message, ", but is ", value);
   }
@@ -149,9 +240,8 @@ onnx2so_status Executor::bindSymbol(const Binding& binding, Text& error) {
   return ONNX2SO_OK;
 }
 
-// glibc's oldest memcpy, which is the one that would be bound, is not tuned for each CPU.
 void Executor::copy(SlotId from, SlotId to, DimId bytes) {
-  if (dims_[bytes] > 0) __builtin_memmove(slots_[to], slots_[from], dims_[bytes]);
+  memory_.copy(slots_[to], slots_[from], dims_[bytes]);
 }
 
 void Executor::swap(const Carried& carried) {
@@ -164,7 +254,11 @@ void Executor::swap(const Carried& carried) {
 /// Starts the turn that the counter names, or ends the loop.
 onnx2so_status Executor::beginTurn(const Loop& loop, Run& run) {
   const int64_t turn = dims_[loop.counter];
-  if (turn < dims_[loop.trips] && (loop.condition == kNoSlot || isTrue(loop.condition))) {
+  char goesOn = turn < dims_[loop.trips] ? 1 : 0;
+  if (goesOn != 0 && loop.condition != kNoSlot) {
+    if (const onnx2so_status status = fetch(loop.condition, goesOn, run.error)) return status;
+  }
+  if (goesOn != 0) {
     for (const auto& [whole, row, rowBytes] : loop.stacks) {
       const int64_t offset = turn * dims_[rowBytes];
       if (plan_.isOnHeap(whole)) {
@@ -196,8 +290,17 @@ const void* Executor::observedResult(size_t index, size_t* bytes) const {
   const KernelCall& call = plan_.calls[observed_->index];
   if (index >= static_cast<size_t>(call.resultBytes.size)) return nullptr;
   const auto result = static_cast<int64_t>(index);
-  if (bytes != nullptr) *bytes = dims_[call.resultBytes[result]];
-  return kernelBuffers_[call.buffers.size - call.resultBytes.size + result];
+  const int64_t size = dims_[call.resultBytes[result]];
+  const void* stored = slots_[call.buffers[call.buffers.size - call.resultBytes.size + result]];
+  if (call.isOnDevice() && size > 0) {
+    char* shown = hostBlocks_.scratch(size);
+    if (shown == nullptr) return nullptr;
+    device_->copy(shown, stored, size);
+    if (Text ignored; device_->finish(ignored) != ONNX2SO_OK) return nullptr;
+    stored = shown;
+  }
+  if (bytes != nullptr) *bytes = size;
+  return stored;
 }
 
 }  // namespace onnx2so::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/device.h"
 #include "runtime/heap.h"
 #include "runtime/offload.h"
 #include "runtime/plan.h"
@@ -12,7 +13,12 @@ namespace onnx2so::runtime {
 /// Walks the steps of a plan.
 class Executor {
  public:
-  Executor(const Plan& plan, Heap& heap, Carver& carver);
+  /// `memory` holds the plan's tensors and `heap`. It is `device`, unless that is null.
+  Executor(const Plan& plan, Memory& memory, Device* device, Heap& heap, Heap& hostBlocks,
+           Carver& carver);
+
+  /// The length of the key by which a device knows a run of `plan` again.
+  static int64_t keyWords(const Plan& plan);
 
   void bind(SlotId slot, const void* storage) { slots_[slot] = const_cast<void*>(storage); }
   void* storageOf(SlotId slot) const { return slots_[slot]; }
@@ -22,8 +28,10 @@ class Executor {
   Offloads& offloads() { return offloads_; }
 
   /// All slots but the heap's and the rows of stacks must be bound. After a failure they must be
-  /// bound again.
+  /// bound again. Whatever it gives, work may still be queued on the device.
   onnx2so_status run(const Shapes& shapes, ThreadPool& pool, Text& error);
+  /// Waits for the device. A failure there replaces what `error` holds, as it came first.
+  onnx2so_status settle(Text& error);
 
   /// A result of the step that the observer is being told of, or null.
   const void* observedResult(size_t index, size_t* bytes) const;
@@ -37,24 +45,34 @@ class Executor {
     StepId next = 0;
   };
 
+  onnx2so_status walk(Run& run);
+  const uint64_t* keyOfRun();
   onnx2so_status perform(StepId step, Run& run);
   onnx2so_status launch(const KernelCall& call, const StepNotes& notes, Run& run);
+  onnx2so_status queue(const KernelCall& call, StepId step, Run& run);
   onnx2so_status reserve(SlotId slot, int64_t bytes, int64_t kept, Run& run);
   onnx2so_status append(const Append& append, Run& run);
   onnx2so_status bindSymbol(const Binding& binding, Text& error);
   void copy(SlotId from, SlotId to, DimId bytes);
-  bool isTrue(SlotId slot) const { return *static_cast<const char*>(slots_[slot]) != 0; }
+  onnx2so_status fetch(SlotId slot, auto& value, Text& error);
   void swap(const Carried& carried);
   onnx2so_status beginTurn(const Loop& loop, Run& run);
   void notify(StepId step);
 
   const Plan& plan_;
+  Memory& memory_;
+  Device* device_;
   Heap& heap_;
+  Heap& hostBlocks_;
   Offloads offloads_;
   void** slots_;
   // The arguments of the kernel that is running.
   void** kernelBuffers_;
   int64_t* kernelDims_;
+  uint64_t* deviceWords_;
+  uint64_t* key_;
+  /// Whether what a run queues follows from the shapes and the addresses alone.
+  bool isRepeatable_;
 
   int64_t* dims_ = nullptr;
   char* scratch_ = nullptr;

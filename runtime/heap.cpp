@@ -2,9 +2,9 @@
 
 namespace onnx2so::runtime {
 
-Heap::Heap(int64_t slots, const onnx2so_options& options, Carver& carver)
+Heap::Heap(int64_t slots, Memory& memory, Carver& carver)
     : slots_(slots),
-      options_(options),
+      memory_(memory),
       blocks_(carver.take<Block>(slots)),
       bySlot_(carver.take<Block*>(slots)) {}
 
@@ -34,17 +34,16 @@ bool Heap::grow(Block& block, int64_t bytes, int64_t kept) {
   if (bytes <= block.bytes) return true;
   const int64_t capacity = max(alignUp(bytes, kAlignment), 2 * block.bytes);
   if (kept == 0) release(block);
-  auto* start =
-      static_cast<char*>(options_.allocate(options_.allocator_data, capacity, kAlignment));
+  char* start = memory_.allocate(capacity);
   if (start == nullptr) return false;
-  if (kept != 0) __builtin_memmove(start, block.start, kept);
+  memory_.copy(start, block.start, kept);
   release(block);
   block = {start, capacity};
   return true;
 }
 
 void Heap::release(Block& block) {
-  if (block.start != nullptr) options_.release(options_.allocator_data, block.start, block.bytes);
+  if (block.start != nullptr) memory_.release(block.start, block.bytes);
   block = {};
 }
 

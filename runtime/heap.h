@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/onnx2so.h"
-#include "runtime/support.h"
+#include "runtime/memory.h"
 
 namespace onnx2so::runtime {
 
@@ -15,8 +14,8 @@ class Heap {
     int64_t bytes;
   };
 
-  /// `options` must outlive it.
-  Heap(int64_t slots, const onnx2so_options& options, Carver& carver);
+  /// `memory` must outlive it.
+  Heap(int64_t slots, Memory& memory, Carver& carver);
 
   /// Undoes all swaps, so that equal runs put equal tensors in each block.
   void restart();
@@ -38,7 +37,7 @@ class Heap {
   void release(Block& block);
 
   int64_t slots_;
-  const onnx2so_options& options_;
+  Memory& memory_;
   Block* blocks_;
   Block** bySlot_;
   Block scratch_{};

@@ -5,8 +5,10 @@
 //
 //   dims    int64 values: constants, the inputs' symbols, what instructions compute from those
 //           (shapes, sizes, task counts, conditions), loop counters and sizes that a run finds
-//   slots   pointers to storage: blocks of the heap, which come first, and then inputs, outputs,
-//           weights, the arena's buffers and rows of stacks
+//   slots   pointers to storage: blocks of the heap, which come first, blocks of the host, and then
+//           inputs, outputs, weights, the arena's buffers and rows of stacks
+//
+// If the plan has a device, all storage is there but for the host's blocks and some weights.
 #pragma once
 
 #include "runtime/cpu.h"
@@ -80,6 +82,7 @@ struct Buffer {
 struct Weight {
   int64_t offset;  ///< From `Plan::weightBase`.
   SlotId slot;
+  bool isOnHost;
 };
 
 /// Runs the tasks [firstTask, endTask), which are independent of each other and of how they are
@@ -92,8 +95,16 @@ using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* dims, vo
 constexpr int64_t kMaxTasks = INT32_MAX;
 
 struct Backend;
+struct DeviceCode;
 
-/// Calls `kernel`, or has `backend` run `region` in its place; see "runtime/offload.h".
+/// A function of the device. It is skipped if it has no blocks.
+struct DeviceLaunch {
+  int32_t function;
+  DimId blocks;
+};
+
+/// Calls `kernel`, or has `backend` run `region` in its place; see "runtime/offload.h". With
+/// neither, it queues `launches` on the device, and `tasks` is the sum of their blocks.
 struct KernelCall {
   KernelFunction kernel;
   Table<SlotId> buffers;
@@ -105,6 +116,9 @@ struct KernelCall {
   bool isSizedLate;
   const Backend* backend;
   const void* region;
+  Table<DeviceLaunch> launches;
+
+  bool isOnDevice() const { return kernel == nullptr && backend == nullptr; }
 };
 
 struct Copy {
@@ -127,7 +141,7 @@ struct Check {
   DimId condition;
 };
 
-/// Makes a block of the heap large enough. What it held is lost.
+/// Makes a block of the heap or of the host large enough. What it held is lost.
 struct Reserve {
   SlotId slot;
   DimId bytes;
@@ -248,11 +262,16 @@ struct Plan {
   Table<Branch> branches;
   Table<Loop> loops;
 
+  /// Null if all runs on the CPU.
+  const DeviceCode* device;
+  int64_t hostSlots;
+
   bool hasModelPorts() const { return modelInputs.size + modelOutputs.size + state.size != 0; }
   bool isState(int64_t input) const { return input >= inputs.size - state.size; }
   /// The output that feeds the state `index`.
   int64_t outputOfState(int64_t index) const { return outputs.size - state.size + index; }
   bool isOnHeap(SlotId slot) const { return slot < heapSlots; }
+  bool isHostBlock(SlotId slot) const { return !isOnHeap(slot) && slot < heapSlots + hostSlots; }
 };
 
 }  // namespace onnx2so::runtime

@@ -53,24 +53,41 @@ Grid gridOf(const ModelPort& port, const int64_t* shape) {
 }
 
 /// `from` has `rows` by `columns` items, which take `bytes` in all.
-void transpose(void* to, const void* from, int64_t rows, int64_t columns, int64_t bytes) {
-  const int64_t item = bytes / (rows * columns);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      __builtin_memmove(static_cast<char*>(to) + (column * rows + row) * item,
-                        static_cast<const char*>(from) + (row * columns + column) * item, item);
+void transpose(Memory& memory, void* to, const void* from, int64_t rows, int64_t columns,
+               int64_t bytes) {
+  const int64_t item = bytes / (rows * columns), toPitch = rows * item, fromPitch = columns * item;
+  char* target = static_cast<char*>(to);
+  const char* source = static_cast<const char*>(from);
+  // Each call is costly on a device, so they go along the shorter side.
+  for (int64_t k = 0; k < min(rows, columns); ++k) {
+    if (rows <= columns) {
+      memory.copyRuns(target + k * item, source + k * fromPitch, {columns, item, toPitch, item});
+    } else {
+      memory.copyRuns(target + k * toPitch, source + k * item, {rows, item, item, fromPitch});
     }
   }
 }
 
 }  // namespace
 
-State::State(const Plan& plan, const onnx2so_options& options, Carver& carver)
+State::State(const Plan& plan, Memory& memory, Memory& host, Carver& carver)
     : plan_(plan),
       maxRank_(highestRank(plan.state)),
-      blocks_(2 * plan.state.size, options, carver),
+      memory_(memory),
+      blocks_(2 * plan.state.size, memory, carver),
+      shown_(plan.state.size, host, carver),
       held_(carver.take<Held>(plan.state.size)),
       shapes_(carver.take<int64_t>(plan.state.size * maxRank_)) {}
+
+void State::initialize() {
+  blocks_.restart();
+  shown_.restart();
+}
+
+void State::release() {
+  blocks_.release();
+  shown_.release();
+}
 
 void State::reset() {
   for (int64_t i = 0; i < count(); ++i) held_[i] = {};
@@ -107,15 +124,16 @@ onnx2so_status State::read(size_t index, onnx2so_tensor* tensor, Text& error) {
   tensor->shape = presentShape(i);
   const int64_t bytes = bytesOf(port, tensor->shape);
   if (tensor->memory == ONNX2SO_MEMORY_CONTEXT) {
-    const int64_t block = port.grows() ? next(i) : current(i);
-    if (const onnx2so_status status = reserve(block, bytes, error)) return status;
-    tensor->data = dataOf(block);
+    const bool isShownInPlace = held_[i].exists && !port.grows() && plan_.device == nullptr;
+    if (!isShownInPlace && (bytes > kMaxBytes || !shown_.reserve(i, bytes, 0)))
+      return reportNoMemory(i, bytes, error);
+    tensor->data = isShownInPlace ? dataOf(current(i)) : shown_.blockOf(i).start;
     tensor->bytes = bytes;
   } else if (const onnx2so_status status = checkStateBuffer(port, *tensor, bytes, error)) {
     return status;
   }
   if (bytes > 0) copyOut(i, tensor->data, bytes);
-  return ONNX2SO_OK;
+  return memory_.finish(error);
 }
 
 void State::copyOut(int64_t index, void* to, int64_t bytes) const {
@@ -124,9 +142,9 @@ void State::copyOut(int64_t index, void* to, int64_t bytes) const {
     __builtin_memset(to, 0, bytes);
   } else if (plan_.state[index].grows()) {
     const auto [rows, length] = gridOf(plan_.state[index], shapeOf(index));
-    transpose(to, from, length, rows, bytes);
+    transpose(memory_, to, from, length, rows, bytes);
   } else if (to != from) {
-    __builtin_memmove(to, from, bytes);
+    memory_.copy(to, from, bytes);
   }
 }
 
@@ -141,15 +159,15 @@ onnx2so_status State::set(size_t index, const onnx2so_tensor* tensor, Text& erro
   if (!port.grows()) {
     if (const onnx2so_status status = copyToNext(i, tensor->data, bytes, error)) return status;
     adoptNext(i, tensor->shape, bytes);
-    return ONNX2SO_OK;
+    return memory_.finish(error);
   }
   if (const onnx2so_status status = reserve(current(i), bytes, error)) return status;
   if (bytes > 0) {
     const auto [rows, length] = gridOf(port, tensor->shape);
-    transpose(dataOf(current(i)), tensor->data, rows, length, bytes);
+    transpose(memory_, dataOf(current(i)), tensor->data, rows, length, bytes);
   }
   adopt(i, tensor->shape, bytes);
-  return ONNX2SO_OK;
+  return memory_.finish(error);
 }
 
 onnx2so_status State::truncate(int64_t length, Text& error) {
@@ -199,10 +217,11 @@ int64_t State::freshSize(int64_t index, int32_t axis, const onnx2so_tensor* inpu
 void State::describe(onnx2so_tensor* inputs, Outputs outputs) {
   for (int64_t i = 0; i < count(); ++i) {
     const int64_t output = plan_.outputOfState(i);
-    if (!plan_.outputs[output].dependsOnData()) outputs[output].memory = ONNX2SO_MEMORY_CALLER;
+    if (!plan_.outputs[output].dependsOnData()) outputs[output].memory = memory_.kind();
   }
   for (int64_t i = 0; const ModelPort& port : plan_.state) {
     inputs[port.first] = {.struct_size = sizeof(onnx2so_tensor),
+                          .memory = memory_.kind(),
                           .type = port.info.type,
                           .rank = port.info.rank,
                           .shape = shapeOf(i++)};
@@ -249,26 +268,30 @@ onnx2so_status State::advance(Outputs outputs, Text& error) {
     const auto bytes = static_cast<int64_t>(output.bytes);
     plan_.state[i].grows() ? adopt(i, output.shape, bytes) : adoptNext(i, output.shape, bytes);
   }
-  return ONNX2SO_OK;
+  return memory_.finish(error);
 }
 
 /// A current block keeps what it holds, also if this fails.
 onnx2so_status State::reserve(int64_t block, int64_t bytes, Text& error) {
   const int64_t kept = block < count() ? held_[block].bytes : 0;
   if (bytes <= kMaxBytes && blocks_.reserve(block, bytes, kept)) return ONNX2SO_OK;
-  return error.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: state '",
-                    plan_.state[block % count()].info.name, "' needs ", bytes, " bytes");
+  return reportNoMemory(block % count(), bytes, error);
+}
+
+onnx2so_status State::reportNoMemory(int64_t index, int64_t bytes, Text& error) const {
+  return error.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: state '", plan_.state[index].info.name,
+                    "' needs ", bytes, " bytes");
 }
 
 onnx2so_status State::fillWithZeros(int64_t block, int64_t bytes, Text& error) {
   if (const onnx2so_status status = reserve(block, bytes, error)) return status;
-  if (bytes > 0) __builtin_memset(dataOf(block), 0, bytes);
+  memory_.zero(dataOf(block), bytes);
   return ONNX2SO_OK;
 }
 
 onnx2so_status State::copyToNext(int64_t index, const void* data, int64_t bytes, Text& error) {
   if (const onnx2so_status status = reserve(next(index), bytes, error)) return status;
-  if (bytes > 0) __builtin_memmove(dataOf(next(index)), data, bytes);
+  memory_.copy(dataOf(next(index)), data, bytes);
   return ONNX2SO_OK;
 }
 

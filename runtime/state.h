@@ -13,15 +13,15 @@ namespace onnx2so::runtime {
 /// has succeeded, so nothing is copied and a failure changes nothing.
 ///
 /// One that grows stays in its current block, with the axis that it grows along outermost. A run
-/// writes only beyond its end, and succeeding or cutting it back only moves that end. Its other
-/// block holds the row-major copy that a reader is shown.
+/// writes only beyond its end, and succeeding or cutting it back only moves that end. A reader is
+/// shown a row-major copy on the host, as it is of any state that is on a device.
 class State {
  public:
-  /// `options` must outlive it.
-  State(const Plan& plan, const onnx2so_options& options, Carver& carver);
+  /// It is kept in `memory`. That and `host` must outlive it.
+  State(const Plan& plan, Memory& memory, Memory& host, Carver& carver);
   /// Needs a carver that had a block.
-  void initialize() { blocks_.restart(); }
-  void release() { blocks_.release(); }
+  void initialize();
+  void release();
 
   void reset();
   onnx2so_status read(size_t index, onnx2so_tensor* tensor, Text& error);
@@ -55,6 +55,7 @@ class State {
 
   onnx2so_status checkCall(size_t index, const onnx2so_tensor* tensor, Text& error) const;
   int64_t freshSize(int64_t index, int32_t axis, const onnx2so_tensor* inputs) const;
+  onnx2so_status reportNoMemory(int64_t index, int64_t bytes, Text& error) const;
   onnx2so_status reserve(int64_t block, int64_t bytes, Text& error);
   onnx2so_status fillWithZeros(int64_t block, int64_t bytes, Text& error);
   void copyOut(int64_t index, void* to, int64_t bytes) const;
@@ -64,7 +65,10 @@ class State {
 
   const Plan& plan_;
   int64_t maxRank_;
+  Memory& memory_;
   Heap blocks_;
+  /// The copies that readers are shown.
+  Heap shown_;
   Held* held_;
   /// For one that is fresh, the shape that was last asked of it.
   int64_t* shapes_;

@@ -18,8 +18,8 @@ const char* typeName(onnx2so_type type) {
 }
 
 template <typename AnyPort, typename Tensor>
-onnx2so_status checkArray(const char* role, Table<AnyPort> ports, TensorArray<Tensor> tensors,
-                          int32_t lastMemory, Text& error) {
+onnx2so_status checkArray(const Plan& plan, const char* role, Table<AnyPort> ports,
+                          TensorArray<Tensor> tensors, int32_t lastMemory, Text& error) {
   if (tensors.count != static_cast<size_t>(ports.size)) {
     return error.fail(ONNX2SO_ERROR_ARGUMENT, "the model has ", ports.size, ' ', role,
                       ports.size == 1 ? "" : "s", ", but the call has ", tensors.count);
@@ -35,7 +35,12 @@ onnx2so_status checkArray(const char* role, Table<AnyPort> ports, TensorArray<Te
                         "': struct_size must be sizeof(onnx2so_tensor)");
     }
     if (ports[i].info.kind != ONNX2SO_KIND_TENSOR) continue;
-    if (tensor.kind != ONNX2SO_KIND_TENSOR || tensor.memory < 0 || tensor.memory > lastMemory) {
+    if (tensor.memory == ONNX2SO_MEMORY_CUDA && plan.device == nullptr) {
+      return error.fail(ONNX2SO_ERROR_UNSUPPORTED, role, " '", name,
+                        "' is on a GPU, but the library was not compiled with --target=cuda");
+    }
+    const bool isOnHost = tensor.memory >= 0 && tensor.memory <= lastMemory;
+    if (tensor.kind != ONNX2SO_KIND_TENSOR || !(isOnHost || tensor.memory == ONNX2SO_MEMORY_CUDA)) {
       return error.fail(ONNX2SO_ERROR_UNSUPPORTED, role, " '", name, "' cannot have kind ",
                         tensor.kind, " and memory ", tensor.memory);
     }
@@ -67,7 +72,7 @@ struct Arguments {
   Extent extent(int64_t i) const {
     const bool isSized = moment == Moment::AfterRun || !port(i).dependsOnData();
     return {tensor(i).data,
-            isSized && tensor(i).memory == ONNX2SO_MEMORY_CALLER ? dims[port(i).bytes] : 0};
+            isSized && tensor(i).memory != ONNX2SO_MEMORY_CONTEXT ? dims[port(i).bytes] : 0};
   }
 };
 
@@ -91,15 +96,16 @@ onnx2so_status checkInput(const onnx2so_tensor_info& info, const onnx2so_tensor&
 
 onnx2so_status checkModelPorts(const Plan& plan, Inputs inputs, Outputs outputs, Text& error) {
   const onnx2so_status status =
-      checkArray("input", plan.modelInputs, inputs, ONNX2SO_MEMORY_CALLER, error);
+      checkArray(plan, "input", plan.modelInputs, inputs, ONNX2SO_MEMORY_CALLER, error);
   if (status != ONNX2SO_OK) return status;
-  return checkArray("output", plan.modelOutputs, outputs, ONNX2SO_MEMORY_CONTEXT, error);
+  return checkArray(plan, "output", plan.modelOutputs, outputs, ONNX2SO_MEMORY_CONTEXT, error);
 }
 
 onnx2so_status checkSignature(const Plan& plan, Inputs inputs, Outputs outputs, Text& error) {
-  onnx2so_status status = checkArray("input", plan.inputs, inputs, ONNX2SO_MEMORY_CALLER, error);
+  onnx2so_status status =
+      checkArray(plan, "input", plan.inputs, inputs, ONNX2SO_MEMORY_CALLER, error);
   if (status != ONNX2SO_OK) return status;
-  status = checkArray("output", plan.outputs, outputs, ONNX2SO_MEMORY_CONTEXT, error);
+  status = checkArray(plan, "output", plan.outputs, outputs, ONNX2SO_MEMORY_CONTEXT, error);
   for (int64_t i = 0; i < plan.inputs.size && status == ONNX2SO_OK; ++i) {
     status = checkInput(plan.inputs[i].info, inputs[i], error);
   }

@@ -6,6 +6,8 @@
 #include <unordered_map>
 
 #include "codegen/compile_engine.h"
+#include "codegen/cuda/nvrtc.h"
+#include "codegen/jit/gpu_runner.h"
 #include "codegen/jit/object_loader.h"
 #include "codegen/llvm/cpu.h"
 #include "ir/builder.h"
@@ -33,34 +35,53 @@ Function kernelOf(const Attributes& operation, std::span<const Array> inputs) {
   return kernel;
 }
 
+Target targetWith(const GpuRunner* runner) {
+  Target target = targetForCpu(hostArchitecture(), "native");
+  if (runner == nullptr) return target;
+  target.gpus = {runner->gpu()};
+  cuda::requireToolkit(target.gpus);
+  return target;
+}
+
 }  // namespace
 
 class JitEvaluator::Kernels {
  public:
+  /// `gpu` may be null.
+  Kernels(std::unique_ptr<GpuRunner> gpu, Precision precision)
+      : gpu_(std::move(gpu)), engine_(targetWith(gpu_.get()), "", precision) {}
+
   /// Gives nothing if an index is out of range.
-  std::optional<std::vector<Array>> run(const Function& function, std::span<const Array> inputs) {
+  std::optional<std::vector<Array>> run(Function function, std::span<const Array> inputs) {
+    const Operation& op = *function.body.results[0];
+    function.onGpu = gpu_ && !op.is<Serial>();
     const Kernel kernel = engine_.lower(function);
     ONNX2SO_CHECK(kernel.symbols.empty());
-    std::vector<void*> buffers;
+    std::vector<std::span<std::byte>> buffers;
     for (const Array& input : inputs)
-      buffers.push_back(const_cast<std::byte*>(input.bytes().data()));
+      buffers.emplace_back(const_cast<std::byte*>(input.bytes().data()), input.bytes().size());
     std::vector<Array> results;
-    const Type& whole = function.body.results[0]->type;
-    for (const Type& part : whole.isTensor() ? std::span(&whole, 1) : whole.parts()) {
+    for (const Type& part : op.type.isTensor() ? std::span(&op.type, 1) : op.type.parts()) {
       const TensorType& type = part.tensor();
       const std::shared_ptr<std::byte> storage = allocate(type.storedBytes());
-      buffers.push_back(storage.get());
+      buffers.emplace_back(storage.get(), type.storedBytes().value());
       results.emplace_back(type.element, staticDims(type.shape).value(), storage);
     }
-    const std::shared_ptr<std::byte> scratch = allocate(kernel.scratchBytes);
-    if (codeOf(kernel)(buffers.data(), nullptr, scratch.get(), 0, kernel.tasks.value()) != 0)
-      return std::nullopt;
-    return results;
+    const bool succeeded = function.onGpu ? gpu_->run(engine_, kernel, buffers, inputs.size())
+                                          : runHere(kernel, buffers);
+    return succeeded ? std::optional(std::move(results)) : std::nullopt;
   }
 
-  size_t count() const { return code_.size(); }
+  size_t count() const { return code_.size() + (gpu_ ? gpu_->kernelCount() : 0); }
 
  private:
+  bool runHere(const Kernel& kernel, std::span<const std::span<std::byte>> buffers) {
+    std::vector<void*> starts;
+    for (const std::span<std::byte> buffer : buffers) starts.push_back(buffer.data());
+    const std::shared_ptr<std::byte> scratch = allocate(kernel.scratchBytes);
+    return codeOf(kernel)(starts.data(), nullptr, scratch.get(), 0, kernel.tasks.value()) == 0;
+  }
+
   runtime::KernelFunction codeOf(const Kernel& kernel) {
     if (const auto known = code_.find(kernel.name); known != code_.end()) return known->second;
     if (!loader_) loader_.emplace();
@@ -68,13 +89,19 @@ class JitEvaluator::Kernels {
     return code_[kernel.name] = reinterpret_cast<runtime::KernelFunction>(address);
   }
 
-  CompileEngine engine_{targetForCpu(hostArchitecture(), "native")};
+  std::unique_ptr<GpuRunner> gpu_;
+  CompileEngine engine_;
   std::optional<ObjectLoader> loader_;
   std::unordered_map<std::string, runtime::KernelFunction> code_;
 };
 
 JitEvaluator::JitEvaluator(int64_t leastSteps)
-    : leastSteps_(std::max<int64_t>(leastSteps, 1)), kernels_(std::make_unique<Kernels>()) {}
+    : leastSteps_(std::max<int64_t>(leastSteps, 1)),
+      kernels_(std::make_unique<Kernels>(nullptr, Precision::F32)) {}
+
+JitEvaluator::JitEvaluator(Precision onGpu, int64_t leastSteps)
+    : leastSteps_(std::max<int64_t>(leastSteps, 1)),
+      kernels_(std::make_unique<Kernels>(std::make_unique<GpuRunner>(), onGpu)) {}
 
 JitEvaluator::~JitEvaluator() = default;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "codegen/cuda/precision.h"
 #include "ir/interpreter/evaluator.h"
 
 namespace onnx2so::codegen {
@@ -23,6 +24,9 @@ class JitEvaluator final : public ir::Evaluator {
 
   /// An operation is small if it evaluates its body fewer than `leastSteps` times.
   explicit JitEvaluator(int64_t leastSteps = kLeastSteps);
+  /// Runs all kernels but the serial ones on the first GPU, with copies there and back for each.
+  /// Throws CompileError if there is no GPU or no toolkit.
+  explicit JitEvaluator(Precision onGpu, int64_t leastSteps = kLeastSteps);
   ~JitEvaluator() override;
   JitEvaluator(const JitEvaluator&) = delete;
   JitEvaluator& operator=(const JitEvaluator&) = delete;

@@ -9,12 +9,14 @@
 
 #include "codegen/compile_engine.h"
 #include "codegen/library/c_header.h"
+#include "codegen/library/gpu_code.h"
 #include "codegen/library/linker.h"
 #include "codegen/library/plan_writer.h"
 #include "codegen/library/staging.h"
 #include "codegen/library/weights.h"
 #include "codegen/offload/backend.h"
 #include "ir/error.h"
+#include "ir/transfer.h"
 
 namespace onnx2so::codegen {
 
@@ -24,7 +26,7 @@ void warnOfSlowKernels(const ir::Module& module, CompileEngine& engine,
                        const LibraryOptions& options) {
   constexpr int64_t kHeavyFlops = 10'000'000;
   for (const ir::FunctionPtr& function : module.functions()) {
-    if (!function->isKernel) continue;
+    if (!function->isKernel || isTransfer(*function)) continue;
     const Kernel& kernel = engine.lower(*function);
     if (!kernel.isSlow || ir::nominal(kernel.flops) < kHeavyFlops) continue;
     ir::forEachOperation(function->body, [&](const ir::Operation& op) {
@@ -58,15 +60,19 @@ void writeLibrary(const ir::Module& module, const ir::Target& target, const Libr
   if (const Staging probe(path); headerPath == path) probe.fail("that is the name of its header");
   static_cast<void>(Staging(headerPath));
 
+  const bool hasGpu = !target.gpus.empty();
   Weights weights;
   std::vector<DataObject> plans;
   std::vector<std::string> kernels;
   for (size_t variant = 0; variant <= options.fallbacks.size(); ++variant) {
     const ir::Target& cpu = variant == 0 ? target : options.fallbacks[variant - 1];
-    CompileEngine engine(cpu, options.fallbacks.empty() ? "" : identifierCharacters("_" + cpu.cpu));
+    CompileEngine engine(cpu, options.fallbacks.empty() ? "" : identifierCharacters("_" + cpu.cpu),
+                         options.precision);
     plans.push_back(writePlan(module, cpu, variant, options, engine, weights));
     if (variant == 0 && options.onWarning) warnOfSlowKernels(module, engine, options);
     std::ranges::move(engine.emit(CodeFormat::Object), std::back_inserter(kernels));
+    // Each engine numbers the GPU's functions alike.
+    if (variant == 0 && hasGpu) plans.push_back(writeGpuCode(engine.emitForGpu(), weights.bytes()));
   }
 
   const Staging staging(path);
@@ -85,8 +91,8 @@ void writeLibrary(const ir::Module& module, const ir::Target& target, const Libr
                                     {reinterpret_cast<const char*>(code.data()), code.size()}));
   }
   const std::string header = staging.write("header.h", cHeader(options.name, signatureOf(module)));
-  staging.publish(linkLibrary(objects, target.architecture, options.name + "_entry", staging),
-                  path);
+  staging.publish(
+      linkLibrary(objects, target.architecture, options.name + "_entry", hasGpu, staging), path);
   staging.publish(header, headerPath);
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cuda/precision.h"
 #include "ir/module.h"
 #include "ir/target.h"
 
@@ -18,6 +19,7 @@ struct LibraryOptions {
   std::string manifest = "{}";
   /// Lesser CPUs that it also has code for, in the order in which they are tried.
   std::vector<ir::Target> fallbacks{};
+  Precision precision = Precision::F32;
   /// Is told of each heavy operation that gets slow code.
   std::function<void(const std::string&)> onWarning{};
 };
@@ -32,7 +34,8 @@ std::string libraryNameFrom(const std::string& text);
 /// not at all, and the same arguments give the same bytes. Throws CompileError if one cannot be
 /// written.
 ///
-/// The library's kernel steps are the calls of `main`, in the order of `ir::forEachOperation`.
+/// The library's kernel steps are the calls of `main` but for transfers, in the order of
+/// `ir::forEachOperation`.
 void writeLibrary(const ir::Module& module, const ir::Target& target, const LibraryOptions& options,
                   const std::filesystem::path& path);
 

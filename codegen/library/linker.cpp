@@ -84,13 +84,14 @@ std::string writeStandIn(const SystemLibrary& library, ir::Architecture architec
 }
 
 /// Code reaches the data beside it by 32-bit offsets, so the weights, of any size, go after both.
-/// With nothing writable, the padding of the relocated data is what LLD puts last.
-std::string weightsLastScript() {
+/// With nothing writable, the padding of the relocated data is what LLD puts last. The runtime of a
+/// GPU has a few variables.
+std::string weightsLastScript(bool hasGpu) {
   return fmt::format(R"(SECTIONS {{
   {0} ALIGN(64) + CONSTANT(MAXPAGESIZE) : {{ *({0}) }}
-}} INSERT AFTER .relro_padding;
+}} INSERT AFTER {1};
 )",
-                     kWeightsSection);
+                     kWeightsSection, hasGpu ? ".bss" : ".relro_padding");
 }
 
 void runLld(const std::vector<std::string>& arguments, const Staging& staging) {
@@ -113,13 +114,13 @@ void runLld(const std::vector<std::string>& arguments, const Staging& staging) {
 }  // namespace
 
 std::string linkLibrary(const std::vector<std::string>& objects, ir::Architecture architecture,
-                        const std::string& entryName, const Staging& staging) {
+                        const std::string& entryName, bool hasGpu, const Staging& staging) {
   std::string output = staging.pathOf("library.so");
   std::vector<std::string> arguments = {
       "ld.lld",
       "-shared",
       "--output=" + output,
-      "--script=" + staging.write("weights.ld", weightsLastScript()),
+      "--script=" + staging.write("weights.ld", weightsLastScript(hasGpu)),
       fmt::format("--defsym={}=onnx2so_entry", entryName),
       "--no-undefined",
       "--as-needed",

@@ -12,6 +12,6 @@ namespace onnx2so::codegen {
 /// The library exports onnx2so_entry, also as `entryName`, and ends with the weights. LLD runs in
 /// this process against stand-ins for glibc, so no toolchain is needed, for any architecture.
 std::string linkLibrary(const std::vector<std::string>& objects, ir::Architecture architecture,
-                        const std::string& entryName, const Staging& staging);
+                        const std::string& entryName, bool hasGpu, const Staging& staging);
 
 }  // namespace onnx2so::codegen

@@ -22,12 +22,14 @@
 
 #include "codegen/library/cpu_requirements.h"
 #include "codegen/library/dim_table.h"
+#include "codegen/library/gpu_code.h"
 #include "codegen/library/image.h"
 #include "codegen/library/signature.h"
 #include "codegen/offload/backend.h"
 #include "ir/error.h"
 #include "ir/memory_plan.h"
 #include "ir/symbols.h"
+#include "ir/transfer.h"
 #include "runtime/plan.h"
 
 namespace onnx2so::codegen {
@@ -81,6 +83,10 @@ class PlanWriter {
       image_.setSymbol(plan_.fallback, planSymbol(variant + 1));
     plan_.heapSlots = memory_.heapBlocks;
     for (int block = 0; block < memory_.heapBlocks; ++block) slotOf({Place::Kind::Heap, block});
+    plan_.hostSlots = memory_.hostBlocks;
+    for (int block = 0; block < memory_.hostBlocks; ++block) slotOf({Place::Kind::Host, block});
+    hasGpu_ = !target.gpus.empty();
+    if (hasGpu_) image_.setSymbol(plan_.device, kGpuCodeSymbol);
     const Signature signature = signatureOf(module_);
     writeInputs(signature);
     writeArena();
@@ -215,7 +221,7 @@ class PlanWriter {
     for (const auto& op : region.operations) {
       std::visit(
           ir::Overloaded{
-              [&](const ir::Constant&) { writeConstant(*op); },
+              [&](const ir::Constant&) { writeConstant(*op, placeOf(op.get())); },
               [&](const ir::Call& call) { writeCall(*op, *call.callee); },
               [&](const ir::Check& check) {
                 writeCheck(
@@ -237,13 +243,23 @@ class PlanWriter {
     for (size_t i = 0; i < region.results.size(); ++i) moveTo(destinations[i], region.results[i]);
   }
 
-  void writeConstant(const ir::Operation& op) {
+  void writeConstant(const ir::Operation& op, Place place) {
     runtime::Weight& weight = image_.append(plan_.weights);
-    weight.slot = slotOf(placeOf(&op));
+    weight.slot = slotOf(place);
     weight.offset = weights_.add(op);
+    weight.isOnHost = place.kind == Place::Kind::HostConstant;
+  }
+
+  SlotId slotOfOperand(ir::Value operand, const ir::Function& callee) {
+    if (!hasGpu_ || callee.onGpu || !operand->is<ir::Constant>()) return slotOf(placeOf(operand));
+    const Place place{Place::Kind::HostConstant, operand->id};
+    if (!slots_.contains(place)) writeConstant(*operand, place);
+    return slotOf(place);
   }
 
   void writeCall(const ir::Operation& op, const ir::Function& callee) {
+    if (isTransfer(callee))
+      return writeCopy(placeOf(&op), op.operands[0], callee.onGpu ? "upload" : "download");
     const std::span<const ir::Type> results =
         op.type.isTensor() ? std::span(&op.type, 1) : op.type.parts();
     for (size_t i = 0; i < results.size(); ++i) {
@@ -251,9 +267,11 @@ class PlanWriter {
     }
     runtime::KernelCall& call = image_.append(plan_.calls);
     const Kernel kernel = callee.isKernel ? engine_.lower(callee) : lowerRegion(op, image_, call);
-    if (callee.isKernel) image_.setSymbol(call.kernel, kernel.name);
+    if (callee.isKernel && !callee.onGpu) image_.setSymbol(call.kernel, kernel.name);
+    for (const auto& [function, blocks] : kernel.launches)
+      image_.append(call.launches) = {function, dims_[blocks]};
     for (const ir::Value operand : op.operands) {
-      image_.append(call.buffers) = slotOf(placeOf(operand));
+      image_.append(call.buffers) = slotOfOperand(operand, callee);
     }
     for (const Place result : memory_.places[op.id]) image_.append(call.buffers) = slotOf(result);
     for (const ir::Type& result : results) {
@@ -358,7 +376,7 @@ class PlanWriter {
   }
 
   void reserve(Place place, const ir::TensorType& type, const ir::Operation& writer) {
-    if (place.kind != Place::Kind::Heap) return;
+    if (place.kind != Place::Kind::Heap && place.kind != Place::Kind::Host) return;
     image_.append(plan_.reserves) = {slotOf(place), dims_[type.storedBytes()]};
     addStep(StepKind::Reserve, plan_.reserves.size - 1, {"reserve", originsOf(writer)});
   }
@@ -366,10 +384,14 @@ class PlanWriter {
   void moveTo(Place destination, ir::Value tensor) {
     if (placeOf(tensor) == destination) return;
     ONNX2SO_CHECK(tensor->tensorType().layout.isRowMajor());
+    writeCopy(destination, tensor, "copy");
+  }
+
+  void writeCopy(Place destination, ir::Value tensor, const char* name) {
     reserve(destination, tensor->tensorType(), *tensor);
     image_.append(plan_.copies) = {slotOf(placeOf(tensor)), slotOf(destination), bytesOf(tensor)};
     addStep(StepKind::Copy, plan_.copies.size - 1,
-            {"copy", originsOf(*tensor), 0, 2 * tensor->tensorType().storedBytes()});
+            {name, originsOf(*tensor), 0, 2 * tensor->tensorType().storedBytes()});
   }
 
   runtime::StepId nextStep() const { return static_cast<runtime::StepId>(plan_.steps.size); }
@@ -403,6 +425,7 @@ class PlanWriter {
   Weights& weights_;
   Image image_;
   runtime::Plan& plan_ = image_.root<runtime::Plan>();
+  bool hasGpu_ = false;
   DimTable dims_;
   std::map<Place, SlotId> slots_;
 };

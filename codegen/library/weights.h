@@ -18,6 +18,7 @@ class Weights {
   /// The offset of a constant, which must outlive this. Constants that share their bytes and their
   /// type are stored once.
   int64_t add(const ir::Operation& constant);
+  int64_t bytes() const { return bytes_; }
 
   /// Writing it packs one constant at a time. It refers to this.
   DataObject toObject() const;

@@ -27,7 +27,9 @@ struct Floor {
   const char* limit;
 };
 
-Floor floorOf(const KernelTotal& kernel, const MachineLimits& limits) {
+/// The limits are the CPU's, so they give a kernel on a GPU no floor.
+std::optional<Floor> floorOf(const KernelTotal& kernel, const MachineLimits& limits) {
+  if (kernel.step->onGpu) return std::nullopt;
   const auto secondsFor = [&](int64_t work, double rate) {
     return std::max(static_cast<double>(work), 0.0) * static_cast<double>(kernel.executions) / rate;
   };
@@ -37,7 +39,7 @@ Floor floorOf(const KernelTotal& kernel, const MachineLimits& limits) {
       &Floor::seconds);
 }
 
-Json entryOf(const KernelTotal& kernel, const Floor& floor) {
+Json entryOf(const KernelTotal& kernel, const std::optional<Floor>& floor) {
   const auto rate = [&](int64_t work) {
     const std::optional<double> known = kernel.rateOf(work);
     return known ? Json(*known) : Json();
@@ -47,8 +49,8 @@ Json entryOf(const KernelTotal& kernel, const Floor& floor) {
   entry["time_ms"] = kernel.seconds * 1e3;
   entry["gflop_per_s"] = rate(kernel.step->flops);
   entry["gb_per_s"] = rate(kernel.step->bytes);
-  entry["least_ms"] = floor.seconds * 1e3;
-  entry["limited_by"] = floor.limit;
+  entry["least_ms"] = floor ? Json(floor->seconds * 1e3) : Json();
+  entry["limited_by"] = floor ? Json(floor->limit) : Json();
   return entry;
 }
 
@@ -64,12 +66,11 @@ std::string tableOf(std::vector<KernelTotal> kernels, double otherSteps, double 
       {"time", "share", "calls", "GFLOP/s", "GB/s", "of its", "limit", "kernel", "ONNX nodes"});
   for (const KernelTotal& kernel : kernels) {
     const auto& [step, executions, seconds] = kernel;
-    const Floor floor = floorOf(kernel, limits);
-    const bool hasRun = seconds > 0;
+    const std::optional<Floor> floor = seconds > 0 ? floorOf(kernel, limits) : std::nullopt;
     table.add({durationText(seconds), share(seconds), std::to_string(executions),
                rate(kernel.rateOf(step->flops)), rate(kernel.rateOf(step->bytes)),
-               hasRun ? fmt::format("{:.0f}%", 100 * floor.seconds / seconds) : "",
-               hasRun ? floor.limit : "", step->name, nodesText(*step)});
+               floor ? fmt::format("{:.0f}%", 100 * floor->seconds / seconds) : "",
+               floor ? floor->limit : "", step->name, nodesText(*step)});
   }
   if (otherSteps > 0) {
     table.add(
@@ -93,23 +94,25 @@ void addProfile(Report& report, const std::vector<Step>& steps, const Profile& p
       continue;
     }
     kernels.push_back({&steps[i], executions, seconds});
-    const Floor floor = floorOf(kernels.back(), limits);
+    const std::optional<Floor> floor = floorOf(kernels.back(), limits);
     // One that beats its floor from a cache does not make up for another's slowness.
-    needed += std::min(floor.seconds, seconds);
+    if (floor) needed += std::min(floor->seconds, seconds);
     report.json["kernels"].push_back(entryOf(kernels.back(), floor));
   }
   const double gigaflops = limits.flopsPerSecond / 1e9, gigabytes = limits.bytesPerSecond / 1e9;
   const double shareOfLimit = all > 0 ? needed / all : 0;
   report.json["other_steps_ms"] = otherSteps * 1e3;
   report.json["limits"] = {{"gflop_per_s", gigaflops}, {"gb_per_s", gigabytes}};
-  report.json["share_of_limit"] = shareOfLimit;
+  const bool usesGpu = std::ranges::any_of(steps, &Step::onGpu);
+  report.json["share_of_limit"] = usesGpu ? Json() : Json(shareOfLimit);
+  report.text += "\nKernels, by their median time in a run\n";
+  report.text += tableOf(kernels, otherSteps, all, limits);
+  if (usesGpu) return;
   report.text += fmt::format(
-      "\nKernels, by their median time in a run\n{}"
       "\nLimits of this machine on these threads\n"
       "  {:.1f} GFLOP/s in float32, and {:.1f} GB/s from memory\n"
       "  At those the steps would take {} instead of {}: the model runs at {:.0f}% of its limit\n",
-      tableOf(kernels, otherSteps, all, limits), gigaflops, gigabytes, durationText(needed),
-      durationText(all), 100 * shareOfLimit);
+      gigaflops, gigabytes, durationText(needed), durationText(all), 100 * shareOfLimit);
 }
 
 Json chromeTrace(const std::vector<Step>& steps, const Profile& profile) {

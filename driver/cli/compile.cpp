@@ -28,7 +28,7 @@ constexpr Option kOutputOptions[] = {
 };
 
 constexpr Option kInsightOptions[] = {
-    {"emit", "ir|llvm|asm|dot", "print this instead of making a library, or write it to -o"},
+    {"emit", "ir|llvm|asm|cuda|dot", "print this instead of making a library, or write it to -o"},
     {"print-after", "PASS", "print the IR to standard error after this pass, or after 'all'"},
     {"time-passes", nullptr, "print the time of each pass to standard error"},
 };
@@ -38,8 +38,9 @@ Listing listingOf(const Arguments& arguments) {
   if (name == "ir") return arguments.has("output") ? Listing::Ir : Listing::IrOutline;
   if (name == "llvm") return Listing::Llvm;
   if (name == "asm") return Listing::Assembly;
+  if (name == "cuda") return Listing::Cuda;
   if (name == "dot") return Listing::Dot;
-  throw UsageError(fmt::format("--emit takes ir, llvm, asm or dot, not '{}'", name));
+  throw UsageError(fmt::format("--emit takes ir, llvm, asm, cuda or dot, not '{}'", name));
 }
 
 std::vector<std::string> stagesToPrint(const Arguments& arguments, const CompileOptions& options) {

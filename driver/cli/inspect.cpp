@@ -124,8 +124,8 @@ void addOffloading(Report& report) {
 }
 
 void addKernels(Report& report, const std::vector<Step>& steps) {
-  Table table(">><<");
-  table.add({"MFLOP", "bytes", "kernel", "ONNX nodes"});
+  Table table(">><<<");
+  table.add({"MFLOP", "bytes", "on", "kernel", "ONNX nodes"});
   Json& kernels = report.json["kernels"] = Json::array();
   std::set<std::string> distinct;
   for (const Step& step : steps) {
@@ -133,7 +133,8 @@ void addKernels(Report& report, const std::vector<Step>& steps) {
     kernels.push_back(toJson(step));
     distinct.insert(step.name);
     table.add({step.flops < 0 ? "" : fmt::format("{:.2f}", static_cast<double>(step.flops) / 1e6),
-               step.bytes < 0 ? "" : sizeText(step.bytes), step.name, nodesText(step)});
+               step.bytes < 0 ? "" : sizeText(step.bytes), step.onGpu ? "GPU" : "CPU", step.name,
+               nodesText(step)});
   }
   report.text += fmt::format("Kernels ({} launches of {})\n{}\n", kernels.size(), distinct.size(),
                              table.text());

@@ -31,6 +31,7 @@ Json toJson(const Step& step) {
   Json nodes = Json::array();
   for (const auto& [name, type] : step.nodes) nodes.push_back({{"name", name}, {"type", type}});
   return {{"name", step.name},
+          {"device", step.onGpu ? "gpu" : "cpu"},
           {"nodes", nodes},
           {"flops", known(step.flops)},
           {"bytes", known(step.bytes)}};

@@ -22,20 +22,21 @@ constexpr Option kOptions[] = {
     {"output,o", "FOLDER", "write the outputs there as output_0.npy, output_1.npy..."},
     kFormatOption,
     kThreadsOption,
-    kNoJitOption,
     kJsonOption,
 };
+
+constexpr Option kInterpreterOptions[] = {kTargetOption, kPrecisionOption, kNoJitOption};
 
 std::unique_ptr<Executor> makeExecutor(const fs::path& model, const Arguments& arguments) {
   if (isLibrary(model)) {
     arguments.refuse(kShapeOptions, "on a compiled library");
     arguments.refuse(kGraphOptions, "on a compiled library");
-    arguments.refuse({&kNoJitOption, 1}, "on a compiled library");
+    arguments.refuse(kInterpreterOptions, "on a compiled library");
     return libraryExecutor(Library(model), threadCount(arguments));
   }
   arguments.refuse({&kThreadsOption, 1}, "on the interpreter");
   return interpreterExecutor(frontend::importModel(model, importOptions(arguments)),
-                             chosenEvaluator(arguments));
+                             evaluatorForTarget(arguments));
 }
 
 std::vector<ir::PortValue> allInputs(const Arguments& arguments, std::span<const Port> ports) {
@@ -115,7 +116,10 @@ Command runCommand() {
       .mostOperands = 1,
       .summary = "Run a library, or an ONNX model through the interpreter",
       .examples = "  onnx2so run model.so -i input=image.npy -o results\n",
-      .options = {{"Running", kOptions}, kShapeGroup, kGraphGroup},
+      .options = {{"Running", kOptions},
+                  {"Interpreting", kInterpreterOptions},
+                  kShapeGroup,
+                  kGraphGroup},
       .run = run,
   };
 }

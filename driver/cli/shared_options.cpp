@@ -6,6 +6,7 @@
 
 #include "codegen/jit/jit_evaluator.h"
 #include "driver/error.h"
+#include "driver/gpu_choice.h"
 #include "driver/tensors/tensor_files.h"
 #include "ir/last_position.h"
 
@@ -112,6 +113,8 @@ frontend::ImportOptions importOptions(const Arguments& arguments) {
 CompileOptions compileOptions(const Arguments& arguments) {
   CompileOptions options{.import = importOptions(arguments)};
   options.target = arguments.value("target").value_or(options.target);
+  options.gpus = arguments.list("gpu");
+  options.precision = arguments.value("precision").value_or(options.precision);
   options.level = static_cast<int>(arguments.integer("opt-level", 0, 3).value_or(options.level));
   options.cpu = arguments.value("cpu").value_or(options.cpu);
   options.disabledPasses = arguments.list("disable-pass");
@@ -144,6 +147,14 @@ int threadCount(const Arguments& arguments) {
 std::shared_ptr<const ir::Evaluator> chosenEvaluator(const Arguments& arguments) {
   if (arguments.has("no-jit")) return {&ir::referenceEvaluator(), [](const auto* /*static*/) {}};
   return std::make_shared<const codegen::JitEvaluator>();
+}
+
+std::shared_ptr<const ir::Evaluator> evaluatorForTarget(const Arguments& arguments) {
+  const GpuChoice choice({.target = arguments.value("target").value_or("llvm"),
+                          .precision = arguments.value("precision").value_or("f32")});
+  if (choice.gpus.empty()) return chosenEvaluator(arguments);
+  arguments.refuse({&kNoJitOption, 1}, "on a GPU");
+  return std::make_shared<const codegen::JitEvaluator>(choice.precision);
 }
 
 bool isLibrary(const std::filesystem::path& model) {

@@ -30,8 +30,15 @@ inline constexpr Option kGraphOptions[] = {
     {"independent-dims", nullptr, "let input dimensions differ although they share a name"},
 };
 
+inline constexpr Option kTargetOption{"target", "llvm|cuda",
+                                      "what runs the model: the CPU (default), or an NVIDIA GPU"};
+inline constexpr Option kPrecisionOption{
+    "precision", "f32|tf32|f16", "what a GPU may round float32 to, to multiply it (default: f32)"};
+
 inline constexpr Option kCodeOptions[] = {
-    {"target", "llvm", "what runs the model; llvm is the CPU"},
+    kTargetOption,
+    {"gpu", "sm_80[,...]", "the GPUs that get machine code (default: sm_80,sm_90)"},
+    kPrecisionOption,
     {"opt-level,O", "0..3", "how much to optimise (default: 3)"},
     {"cpu", "NAME[,NAME...]", "native (default), portable, or LLVM's names, such as x86-64-v3"},
     {"offload", "dnnl", "have an outside library run what it can; dnnl is oneDNN"},
@@ -71,6 +78,8 @@ int threadCount(const Arguments& arguments);
 
 /// From kNoJitOption.
 std::shared_ptr<const ir::Evaluator> chosenEvaluator(const Arguments& arguments);
+/// From that, kTargetOption and kPrecisionOption.
+std::shared_ptr<const ir::Evaluator> evaluatorForTarget(const Arguments& arguments);
 
 /// Whether the model's file is meant as a compiled library and not as ONNX.
 bool isLibrary(const std::filesystem::path& model);

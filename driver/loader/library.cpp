@@ -89,8 +89,12 @@ std::vector<const onnx2so_tensor_info*> Library::state() const {
   return listTensors(api_->state_count(), api_->state_info);
 }
 
-Context::Context(Library library, int threads) : library_(std::move(library)) {
-  const onnx2so_options options{.struct_size = sizeof(onnx2so_options), .threads = threads};
+Context::Context(Library library, int threads, int64_t cudaDevice, void* cudaStream)
+    : library_(std::move(library)) {
+  const onnx2so_options options{.struct_size = sizeof(onnx2so_options),
+                                .threads = threads,
+                                .cuda_device = cudaDevice,
+                                .cuda_stream = cudaStream};
   const char* message = "";
   if (library_.api().create(&options, &context_, &message) != ONNX2SO_OK)
     throw LoadError(library_.file(), message);

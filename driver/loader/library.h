@@ -54,8 +54,8 @@ class Library {
 /// The workspace and threads that run a library, one call at a time.
 class Context {
  public:
-  /// With 0 `threads` the library chooses.
-  Context(Library library, int threads);
+  /// With 0 `threads` the library chooses. The last two are those of `onnx2so_options`.
+  Context(Library library, int threads, int64_t cudaDevice = 0, void* cudaStream = nullptr);
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;

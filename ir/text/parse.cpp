@@ -66,6 +66,7 @@ class FunctionParser {
         overwritable.push_back(std::ranges::find(parameters, parameter) - parameters.begin());
     }
 
+    const bool onGpu = isKernel && lexer_.accept("on_gpu");
     std::string composite = !isKernel && lexer_.accept("composite") ? lexer_.takeString() : "";
     std::string backend = !isKernel && lexer_.accept("backend") ? lexer_.takeString() : "";
 
@@ -73,6 +74,7 @@ class FunctionParser {
     function.composite = std::move(composite);
     function.backend = std::move(backend);
     function.isKernel = isKernel;
+    function.onGpu = onGpu;
     function.overwritable = std::move(overwritable);
     module.main = std::make_shared<const Function>(std::move(function));
     return module;

@@ -112,6 +112,7 @@ class ModulePrinter {
     printParameters(function.body, isMain ? module_.inputNames : std::span<const std::string>());
     if (!function.overwritable.empty())
       write(" overwritable(%{})", fmt::join(function.overwritable, ", %"));
+    if (function.onGpu) write(" on_gpu");
     if (!function.composite.empty()) write(" composite {}", text::quoted(function.composite));
     if (!function.backend.empty()) write(" backend {}", text::quoted(function.backend));
     printRegion(function.body, "return",

@@ -26,9 +26,10 @@ using ir::Place;
 
 class Planner {
  public:
-  Planner(const ir::Module& module, bool inPlace)
+  Planner(const ir::Module& module, const PassContext& context)
       : module_(module),
-        inPlace_(inPlace),
+        inPlace_(context.level >= 1),
+        hasGpu_(!context.target.gpus.empty()),
         liveness_(analysis::analyzeLiveness(*module.main)),
         places_(liveness_.tensors.size()) {
     plan_.destinations.resize(module.main->idLimit);
@@ -52,7 +53,8 @@ class Planner {
       plan_.places.push_back(placesOf(tensors));
     }
     stackBuffers();
-    shareBlocks();
+    plan_.heapBlocks = shareBlocks(Place::Kind::Heap, heapLifetimes_);
+    plan_.hostBlocks = shareBlocks(Place::Kind::Host, hostLifetimes_);
     return std::move(plan_);
   }
 
@@ -131,6 +133,10 @@ class Planner {
   Place choosePlace(const ir::Operation& op, const analysis::Liveness::Tensor& result) {
     if (op.is<ir::Constant>()) return {Place::Kind::Constant, op.id};
     const auto* call = op.as<ir::Call>();
+    if (hasGpu_ && call != nullptr && !call->callee->onGpu) {
+      hostLifetimes_.push_back(result.lifetime);
+      return {Place::Kind::Host, static_cast<int>(hostLifetimes_.size()) - 1};
+    }
     if (inPlace_ && call != nullptr && op.type.isTensor()) {
       for (const int parameter : call->callee->overwritable) {
         const int operand = tensorOf(op.operands[parameter]);
@@ -179,10 +185,11 @@ class Planner {
     renumber(Place::Kind::Buffer, numbers);
   }
 
-  void shareBlocks() {
-    const std::vector<int> blocks = analysis::assignBlocks(heapLifetimes_);
-    plan_.heapBlocks = blocks.empty() ? 0 : std::ranges::max(blocks) + 1;
-    renumber(Place::Kind::Heap, blocks);
+  /// Gives the number of blocks.
+  int shareBlocks(Place::Kind kind, const std::vector<Lifetime>& lifetimes) {
+    const std::vector<int> blocks = analysis::assignBlocks(lifetimes);
+    renumber(kind, blocks);
+    return blocks.empty() ? 0 : std::ranges::max(blocks) + 1;
   }
 
   void renumber(Place::Kind kind, std::span<const int> numbers) {
@@ -197,15 +204,15 @@ class Planner {
   }
 
   const ir::Module& module_;
-  const bool inPlace_;
+  const bool inPlace_, hasGpu_;
   const analysis::Liveness liveness_;
   /// By tensor.
   std::vector<std::optional<Place>> places_;
   /// By buffer.
   std::vector<ir::Index> sizes_;
   std::vector<Lifetime> lifetimes_;
-  /// By place on the heap, before those share blocks.
-  std::vector<Lifetime> heapLifetimes_;
+  /// By place on the heap and on the host, before those share blocks.
+  std::vector<Lifetime> heapLifetimes_, hostLifetimes_;
   std::unordered_set<ir::Index> inputSymbols_;
   int rows_ = 0;
   ir::MemoryPlan plan_;
@@ -217,8 +224,8 @@ Pass planMemory() {
   return {"PlanMemory", [](const ir::Module& module, const PassContext& context) {
             analysis::requireFirstOrder(module);
             ir::Module planned = module;
-            planned.memory = std::make_shared<const ir::MemoryPlan>(
-                Planner(module, /*inPlace=*/context.level >= 1).plan());
+            planned.memory =
+                std::make_shared<const ir::MemoryPlan>(Planner(module, context).plan());
             return planned;
           }};
 }

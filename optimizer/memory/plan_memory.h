@@ -15,7 +15,8 @@ namespace onnx2so::transform {
 /// State that grows stays where its input is.
 ///
 /// A tensor whose shape does not follow from those of the inputs cannot be in the arena. It gets a
-/// block of the heap, which it shares with others that are never live with it.
+/// block of the heap, which it shares with others that are never live with it. With a GPU,
+/// what a call leaves on the host gets a block there in the same way.
 Pass planMemory();
 
 }  // namespace onnx2so::transform

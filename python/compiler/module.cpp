@@ -170,6 +170,8 @@ void defineOptions(const nb::module_& module) {
       .def(nb::init<>())
       .def_rw("importing", &CompileOptions::import)
       .def_rw("target", &CompileOptions::target)
+      .def_rw("gpus", &CompileOptions::gpus)
+      .def_rw("precision", &CompileOptions::precision)
       .def_rw("level", &CompileOptions::level)
       .def_rw("offload", &CompileOptions::offload)
       .def_rw("cpu", &CompileOptions::cpu)

@@ -1,4 +1,4 @@
-"""Element types, and turning whatever a caller feeds into dense NumPy arrays."""
+"""Element types, and turning whatever a caller feeds into dense arrays."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,6 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnx2so._errors import LoadError, RunError
+from onnx2so._runtime import GpuTensor
+
+# DLPack's numbers for a GPU's memory, and for the default stream.
+DLPACK_CUDA = 2
+DLPACK_DEFAULT_STREAM = 1
 
 # ONNX's number for an element type -> ONNX's name for it, and NumPy's.
 ELEMENT_TYPES = {
@@ -66,9 +71,27 @@ def dtype_of(element_type: int) -> np.dtype[Any]:
     return dtype
 
 
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DLPACK_CUDA
+
+
+def gpu_tensor(subject: str, value: Any, dtype: np.dtype[Any], stream: int) -> GpuTensor:
+    """Its owner makes `stream` wait for whatever is still writing it."""
+    if not is_on_gpu(value):
+        raise RunError(f"{subject} must be a tensor on a GPU, but is a {type(value).__name__}")
+    tensor = GpuTensor(value.__dlpack__(stream=stream or DLPACK_DEFAULT_STREAM))
+    if tensor.type_name != dtype.name:
+        raise RunError(f"{subject} must be {dtype}, but is {tensor.type_name}")
+    if not tensor.is_dense:
+        raise RunError(f"{subject} is on a GPU, so it must be contiguous")
+    return tensor
+
+
 def dense_array(subject: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array must have the model's type already; Python's numbers and lists are given it."""
     typed = isinstance(value, np.ndarray | np.generic)
+    if not typed and is_on_gpu(value):
+        raise RunError(f"{subject} must be in the host's memory, but is on a GPU")
     if not typed and hasattr(value, "__dlpack__"):
         value, typed = np.from_dlpack(value), True
     found = np.asarray(value)
@@ -82,8 +105,10 @@ def dense_array(subject: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.asarray(value, dtype, order="C")
 
 
-def dense_input(name: str, value: Any, kind: Kind, dtype: np.dtype[Any]) -> Any:
+def dense_input(name: str, value: Any, kind: Kind, dtype: np.dtype[Any], stream: int) -> Any:
     """A dense array, a list of those for a sequence, or None for an optional that is absent."""
+    if kind == KINDS[0] and is_on_gpu(value):
+        return gpu_tensor(f"input {name!r}", value, dtype, stream)
     if value is None:
         if kind.is_optional:
             return None
@@ -96,7 +121,7 @@ def dense_input(name: str, value: Any, kind: Kind, dtype: np.dtype[Any]) -> Any:
 
 
 def dense_inputs(
-    feed: Mapping[str, Any], ports: Mapping[str, tuple[int, np.dtype[Any]]]
+    feed: Mapping[str, Any], ports: Mapping[str, tuple[int, np.dtype[Any]]], stream: int
 ) -> list[Any]:
     """A value for each of the model's inputs, whose kinds and types `ports` lists in order."""
     if not isinstance(feed, Mapping):
@@ -105,7 +130,7 @@ def dense_inputs(
         if name not in ports:
             raise RunError(f"the model has no input {name!r}; it has {list(ports)}")
     return [
-        dense_input(name, feed.get(name), KINDS[kind], dtype)
+        dense_input(name, feed.get(name), KINDS[kind], dtype, stream)
         for name, (kind, dtype) in ports.items()
     ]
 

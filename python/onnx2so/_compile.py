@@ -114,6 +114,8 @@ def compile(
     opt_level: int = 3,
     cpu: str = "native",
     arch: str | None = None,
+    gpu: str | Sequence[str] = (),
+    precision: str = "f32",
     offload: str | Sequence[str] = (),
     dims: Mapping[str, int | tuple[int, int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -138,6 +140,8 @@ def compile(
     options.level = opt_level
     options.cpu = cpu
     options.architecture = arch or ""
+    options.gpus = gpu.split(",") if isinstance(gpu, str) else list(gpu)
+    options.precision = precision
     options.offload = [offload] if isinstance(offload, str) else list(offload)
     options.name = name or ""
     options.importing = _import_options(

@@ -17,6 +17,8 @@ class ImportOptions:
 class CompileOptions:
     importing: ImportOptions
     target: str
+    gpus: list[str]
+    precision: str
     level: int
     offload: list[str]
     cpu: str

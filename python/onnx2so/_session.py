@@ -42,12 +42,16 @@ class Session(_runtime.Session):
         return [_describe(*tensor) for tensor in self._state()]
 
 
-def load(library: str | os.PathLike[str], *, threads: int = 0) -> Session:
+def load(
+    library: str | os.PathLike[str], *, threads: int = 0, device: int = 0, stream: int = 0
+) -> Session:
     """Loads a library that onnx2so compiled.
 
     `threads` work on each run; 0 means one for each physical core that the process may use.
+    A library that was compiled for a GPU runs on the one numbered `device`, and on `stream`, which
+    is the address of a CUDA stream, or 0 for one of its own.
     A library is native code, so load only those that you trust.
     """
     if threads < 0:
         raise ValueError(f"threads must not be negative, but is {threads}")
-    return Session(library, threads)
+    return Session(library, threads, device, stream)

@@ -29,10 +29,12 @@ __all__ = [
     "LambdaLift",
     "LowerReferences",
     "MergeCompositeFunctions",
+    "NarrowProducts",
     "PackWeights",
     "PadShallowConvs",
     "PartialEval",
     "PassContext",
+    "PlaceKernels",
     "PlanMemory",
     "Sequential",
     "ShareTiedWeights",
@@ -134,6 +136,10 @@ class UseIntegerProducts(_BuiltIn):
     """Computes matmuls and convolutions of quantised tensors in integers."""
 
 
+class NarrowProducts(_BuiltIn):
+    """Has matmuls and convolutions read 16-bit floats without a widened copy, for a GPU."""
+
+
 class FoldConstant(_BuiltIn):
     """Evaluates what depends on no input, unless the result is much larger than its sources."""
 
@@ -187,6 +193,10 @@ class GrowStateInPlace(_BuiltIn):
 
 class FuseOps(_BuiltIn):
     """Groups operations into kernels. At level 0 each has its own."""
+
+
+class PlaceKernels(_BuiltIn):
+    """Puts all but the serial kernels on the GPU, and copies around those."""
 
 
 class PlanMemory(_BuiltIn):

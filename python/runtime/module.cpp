@@ -2,8 +2,10 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
 
 #include "python/errors.h"
+#include "python/runtime/gpu_tensor.h"
 #include "python/runtime/session.h"
 
 namespace onnx2so::python {
@@ -32,10 +34,17 @@ void define(nb::module_& module) {
   translateError<driver::LoadError>("LoadError");
   translateError<driver::RunError>("RunError");
 
+  nb::class_<GpuTensor>(module, "GpuTensor")
+      .def(nb::init<nb::handle>())
+      .def_prop_ro("type_name", &GpuTensor::typeName)
+      .def_prop_ro("is_dense", &GpuTensor::isDense);
+
   nb::class_<Session>(module, "Session")
-      .def(nb::init<const std::filesystem::path&, int>())
+      .def(nb::init<const std::filesystem::path&, int, int64_t, uintptr_t>())
       .def("run", &Session::run, nb::arg("output_names").none(), nb::arg("input_feed"),
-           "Returns the named outputs, or all of them for None, as new NumPy arrays.")
+           nb::kw_only(), nb::arg("out") = nb::none(),
+           "Returns the named outputs, or all of them for None, as new NumPy arrays. Those that "
+           "`out` maps to tensors on the GPU are written there instead.")
       .def("reset_state", &Session::resetState, "Makes all state zeros, as in a new session.")
       .def("read_state", &Session::readState, "Returns a copy of the state, by name.")
       .def("set_state", &Session::setState, nb::arg("values"),

@@ -3,9 +3,12 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 #include <type_traits>
+
+#include "python/runtime/gpu_tensor.h"
 
 namespace onnx2so::python {
 namespace {
@@ -37,8 +40,9 @@ onnx2so_tensor describe(onnx2so_type type, PyArrayObject* array) {
           .bytes = static_cast<size_t>(PyArray_NBYTES(array))};
 }
 
-/// `value` is None or a list of dense arrays. The result points into `items`.
+/// `value` is None, a GpuTensor or a list of dense arrays. The result points into `items`.
 onnx2so_tensor describe(onnx2so_type type, nb::handle value, std::vector<onnx2so_tensor>& items) {
+  if (nb::isinstance<GpuTensor>(value)) return nb::cast<const GpuTensor&>(value).describe(type);
   if (value.is_none()) return {.struct_size = sizeof(onnx2so_tensor), .kind = ONNX2SO_KIND_NONE};
   for (const nb::handle item : value) items.push_back(describe(type, asArray(item)));
   return {.struct_size = sizeof(onnx2so_tensor),
@@ -61,8 +65,9 @@ nb::object newArray(nb::handle dtype, const onnx2so_tensor& tensor, void* data) 
 Session::Port::Port(const onnx2so_tensor_info* info)
     : kind(info->kind), type(info->type), name(info->name), dtype(helper("dtype_of")(info->type)) {}
 
-Session::Session(const std::filesystem::path& file, int threads)
-    : context_(driver::Library(file), threads) {
+Session::Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream)
+    : context_(driver::Library(file), threads, device, reinterpret_cast<void*>(stream)),
+      stream_(stream) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   for (const onnx2so_tensor_info* info : context_.library().inputs()) inputs_.emplace_back(info);
   for (const onnx2so_tensor_info* info : context_.library().outputs()) outputs_.emplace_back(info);
@@ -70,14 +75,17 @@ Session::Session(const std::filesystem::path& file, int threads)
   buffers_.resize(outputs_.size());
 }
 
-nb::list Session::run(nb::handle outputNames, nb::handle feed) {
+nb::list Session::run(nb::handle outputNames, nb::handle feed, nb::handle out) {
   if (nb::isinstance<nb::str>(outputNames))
     throw nb::type_error("output_names must be a list of names, or None");
   std::vector<size_t> wanted;
   if (!outputNames.is_none())
     for (const nb::handle name : outputNames) wanted.push_back(outputIndex(name));
 
-  const std::vector<nb::object> arrays = compute(inputArrays(feed));
+  std::vector<nb::object> arrays = compute(inputArrays(feed), destinations(out));
+  for (size_t i = 0; !out.is_none() && i < arrays.size(); ++i) {
+    if (nb::isinstance<GpuTensor>(arrays[i])) arrays[i] = out[outputs_[i].name];
+  }
   nb::list results;
   for (const size_t index : wanted) results.append(arrays[index]);
   if (wanted.empty())
@@ -142,12 +150,40 @@ std::vector<nb::object> Session::inputArrays(nb::handle feed) const {
   nb::dict ports;
   for (const Port& input : inputs_) ports[input.name] = nb::make_tuple(input.kind, input.dtype);
   arrays.clear();
-  for (const nb::handle array : helper("dense_inputs")(feed, ports))
+  for (const nb::handle array : helper("dense_inputs")(feed, ports, stream_))
     arrays.push_back(nb::borrow(array));
   return arrays;
 }
 
-std::vector<nb::object> Session::compute(const std::vector<nb::object>& inputs) {
+/// For each output, a GpuTensor or nothing.
+std::vector<nb::object> Session::destinations(nb::handle out) const {
+  std::vector<nb::object> tensors(outputs_.size());
+  if (out.is_none()) return tensors;
+  for (const nb::handle name : out) {
+    const size_t index = outputIndex(name);
+    tensors[index] = helper("gpu_tensor")(nb::str("output {!r}").format(name), out[name],
+                                          outputs_[index].dtype, stream_);
+  }
+  return tensors;
+}
+
+void Session::directToGpu(size_t index, nb::handle destination, onnx2so_tensor& output) const {
+  const onnx2so_tensor given = nb::cast<const GpuTensor&>(destination).describe(output.type);
+  const auto fail = [&](const char* cause) {
+    nb::list shape;
+    for (int32_t axis = 0; axis < output.rank; ++axis) shape.append(output.shape[axis]);
+    throw driver::RunError(nb::str(cause).format(outputs_[index].name, shape).c_str());
+  };
+  if (output.memory == ONNX2SO_MEMORY_CONTEXT)
+    fail("only a run finds the size of output {!r}, so it cannot be in `out`");
+  if (!std::equal(given.shape, given.shape + given.rank, output.shape, output.shape + output.rank))
+    fail("the tensor for output {!r} must have the shape {}");
+  output = given;
+}
+
+/// `arrays` begins as the destinations.
+std::vector<nb::object> Session::compute(const std::vector<nb::object>& inputs,
+                                         std::vector<nb::object> arrays) {
   std::vector<onnx2so_tensor> in(inputs.size());
   std::vector<std::vector<onnx2so_tensor>> items;
   for (size_t i = 0; i < in.size(); ++i) {
@@ -156,12 +192,12 @@ std::vector<nb::object> Session::compute(const std::vector<nb::object>& inputs) 
                 : describe(inputs_[i].type, inputs[i], items.emplace_back());
   }
   std::vector<onnx2so_tensor> out(outputs_.size(), {.struct_size = sizeof(onnx2so_tensor)});
-  std::vector<nb::object> arrays(out.size());
 
   const std::unique_lock lock = takeTurn();
   context_.prepare(in, out);
   for (size_t i = 0; i < out.size(); ++i) {
-    if (out[i].memory == ONNX2SO_MEMORY_CONTEXT) continue;
+    if (arrays[i].is_valid()) directToGpu(i, arrays[i], out[i]);
+    if (out[i].memory != ONNX2SO_MEMORY_CALLER) continue;
     arrays[i] = newOutput(i, out[i]);
     out[i].data = PyArray_DATA(asArray(arrays[i]));
   }

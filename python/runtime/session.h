@@ -15,13 +15,14 @@ namespace onnx2so::python {
 /// NumPy's C API, because small models take microseconds; onnx2so._arrays does the rest.
 class Session {
  public:
-  Session(const std::filesystem::path& file, int threads);
+  Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream);
 
   const driver::Context& context() const { return context_; }
 
   /// The outputs named, or all of them for None, as new arrays, lists of those, or None. Calls from
-  /// several threads take turns.
-  nanobind::list run(nanobind::handle outputNames, nanobind::handle feed);
+  /// several threads take turns. `out` is None, or has tensors on the GPU for some outputs to go
+  /// in.
+  nanobind::list run(nanobind::handle outputNames, nanobind::handle feed, nanobind::handle out);
 
   void resetState();
   /// A new array for each name.
@@ -42,12 +43,16 @@ class Session {
 
   std::unique_lock<std::mutex> takeTurn();
   std::vector<nanobind::object> inputArrays(nanobind::handle feed) const;
-  std::vector<nanobind::object> compute(const std::vector<nanobind::object>& inputs);
+  std::vector<nanobind::object> destinations(nanobind::handle out) const;
+  std::vector<nanobind::object> compute(const std::vector<nanobind::object>& inputs,
+                                        std::vector<nanobind::object> arrays);
+  void directToGpu(size_t index, nanobind::handle destination, onnx2so_tensor& output) const;
   nanobind::object newOutput(size_t index, const onnx2so_tensor& tensor);
   nanobind::object copyOutput(size_t index, const onnx2so_tensor& output);
   size_t outputIndex(nanobind::handle name) const;
 
   driver::Context context_;
+  uintptr_t stream_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<Port> state_;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "codegen/library/signature.h"
@@ -29,6 +30,13 @@ std::shared_ptr<std::byte> guardedBytes(size_t bytes) {
 }  // namespace
 
 ir::Target hostTarget() { return codegen::targetForCpu(codegen::hostArchitecture(), "native"); }
+
+ir::Target emulatedGpu() {
+  setenv("ONNX2SO_NVRTC", NVRTC_STAND_IN, /*replace=*/1);
+  ir::Target target = hostTarget();
+  target.gpus = {"sm_90"};
+  return target;
+}
 
 ir::Module optimized(const ir::Module& module, int level, const ir::Target& target) {
   return transform::pipeline()(module, {.level = level, .target = target});

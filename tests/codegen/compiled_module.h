@@ -12,6 +12,8 @@
 namespace onnx2so::test {
 
 ir::Target hostTarget();
+/// The host with the GPU that tests/cuda/emulator/ stands in for.
+ir::Target emulatedGpu();
 
 /// `module` after the whole pipeline.
 ir::Module optimized(const ir::Module& module, int level, const ir::Target& target = hostTarget());

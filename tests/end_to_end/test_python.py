@@ -54,8 +54,8 @@ def test_compile_errors(model):
         onnx2so.compile("absent.onnx", "model.so")
     with pytest.raises(onnx2so.CompileError, match="Frobnicate"):
         load_graph("m (float[2] x) => (float[2] y) { y = com.example.Frobnicate(x) }")
-    for options in [{"opt_level": 4}, {"target": "cuda"}, {"dims": {"batch": (3, 2)}}]:
-        with pytest.raises(ValueError, match=r"level|cuda|batch"):
+    for options in [{"opt_level": 4}, {"target": "tpu"}, {"dims": {"batch": (3, 2)}}]:
+        with pytest.raises(ValueError, match=r"level|tpu|batch"):
             onnx2so.compile(model, "model.so", **options)
     with pytest.raises(TypeError, match="ModelProto"):
         onnx2so.compile(42, "model.so")

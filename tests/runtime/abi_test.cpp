@@ -35,15 +35,15 @@ TEST(Abi, TensorInfo) {
 TEST(Abi, Options) {
   using T = onnx2so_options;
   EXPECT_THAT(offsetsOf(&T::struct_size, &T::threads, &T::allocate, &T::release, &T::allocator_data,
-                        &T::parallel_for, &T::executor_data),
-              ElementsAre(0, 4, 8, 16, 24, 32, 40));
+                        &T::parallel_for, &T::executor_data, &T::cuda_device, &T::cuda_stream),
+              ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56));
 }
 
 TEST(Abi, StepInfo) {
   using T = onnx2so_step_info;
   EXPECT_THAT(offsetsOf(&T::struct_size, &T::kind, &T::name, &T::node_count, &T::node_names,
-                        &T::node_types, &T::flops, &T::bytes, &T::tasks),
-              ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56));
+                        &T::node_types, &T::flops, &T::bytes, &T::tasks, &T::on_gpu),
+              ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56, 64));
 }
 
 TEST(Abi, Functions) {
@@ -69,6 +69,7 @@ TEST(Abi, Enumerators) {
   EXPECT_THAT((std::vector<int>{ONNX2SO_KIND_SEQUENCE, ONNX2SO_KIND_OPTIONAL_TENSOR,
                                 ONNX2SO_KIND_OPTIONAL_SEQUENCE, ONNX2SO_KIND_NONE}),
               ElementsAre(1, 2, 3, 4));
+  EXPECT_EQ(ONNX2SO_MEMORY_CUDA, 2);
 }
 
 }  // namespace

@@ -119,7 +119,11 @@ class ContextTest : public testing::Test {
     os::release(nullptr, memory, bytes);
   }
 
-  onnx2so_options options{sizeof options, 2, allocate, release, this, nullptr, nullptr};
+  onnx2so_options options{.struct_size = sizeof options,
+                          .threads = 2,
+                          .allocate = allocate,
+                          .release = release,
+                          .allocator_data = this};
   Context* context = nullptr;
   const char* message = nullptr;
   int allocations = 0;

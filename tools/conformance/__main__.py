@@ -31,6 +31,7 @@ def parser() -> argparse.ArgumentParser:
     add("patterns", nargs="*", metavar="PATTERN", help="only tests whose names match one of these")
     add("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes to use")
     add("-O", dest="level", type=int, choices=range(4), default=3, help="the optimisation level")
+    add("--target", choices=["llvm", "cuda"], default="llvm", help="what runs the models")
     add("--timeout", type=int, default=300, metavar="SECONDS", help="for one test (default: 300)")
     add("-v", "--verbose", action="store_true", help="print every outcome, not only surprises")
     add("--update", action="store_true", help="write the outcomes to the list")
@@ -51,7 +52,7 @@ def main() -> int:
     options = parser().parse_args()
     if options.jobs < 1:
         parser().error("--jobs must be at least 1")
-    suite = Suite(options.level)
+    suite = Suite(options.level, options.target)
     try:
         pattern = re.compile("|".join(options.patterns))
     except re.error as error:

@@ -41,7 +41,7 @@ def summary_of(error: Exception) -> str:
 
 
 class Suite:
-    def __init__(self, level: int) -> None:
+    def __init__(self, level: int, target: str) -> None:
         prepared: list[backend.PreparedModel] = []
 
         class Watched(backend.Backend):
@@ -49,7 +49,9 @@ class Suite:
             def prepare(
                 cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any
             ) -> backend.PreparedModel:
-                prepared.append(super().prepare(model, device, opt_level=level, threads=1))
+                prepared.append(
+                    super().prepare(model, device, opt_level=level, target=target, threads=1)
+                )
                 return prepared[-1]
 
         self._prepared = prepared

@@ -3,6 +3,7 @@
 #include "codegen/llvm/cpu.h"
 #include "ir/interpreter/interpreter.h"
 #include "ir/text/print.h"
+#include "tests/cuda/emulator/controls.h"
 
 namespace onnx2so::test {
 namespace {
@@ -69,11 +70,14 @@ testing::AssertionResult matchesReference(const Module& module, const Target& ta
   for (const Sizes& size : sizes) {
     const std::vector<Array> inputs = randomInputs(module, 1, size);
     compiled.setThreads(1);
+    emulator::emulatorControls.isReversed = 0;
     const std::vector<Array> outputs = compiled.run(inputs);
     testing::AssertionResult result = areClose(outputs, interpret(module, inputs), tolerance);
     compiled.setThreads(3);
+    emulator::emulatorControls.isReversed = 1;
     if (result && outputs != compiled.run(inputs)) {
-      result = testing::AssertionFailure() << "the result depends on the number of threads";
+      result = testing::AssertionFailure()
+               << "the result depends on the number or order of threads";
     }
     if (!result) {
       return result << "\nat O" << level << " with " << testing::PrintToString(size) << " in\n"

@@ -35,7 +35,7 @@ ir::Tensor weights(ir::Builder& builder, Dice& dice, const ir::Shape& shape, dou
 CompiledModule compile(const ir::Module& module, const ir::Target& target, int level = 3);
 
 /// Whether the library gives the reference values at each of `sizes`, and the same bits on one
-/// thread and on three.
+/// thread and on three, or with a GPU's threads in either order.
 testing::AssertionResult matchesReference(const ir::Module& module, const ir::Target& target,
                                           int level, const std::vector<Sizes>& sizes = {{}},
                                           Tolerance tolerance = {});

@@ -119,7 +119,7 @@ TEST_P(Schedules, ConvolutionOfCodes) {
   forEachSeed(10, [&](Dice& dice, int level) { expectExact(product, dice, target(), level); });
 }
 
-TEST_P(Schedules, WinogradOfCodes) {
+TEST_P(CpuSchedules, WinogradOfCodes) {
   const auto product = [](Operands& operands, Dice& dice, SizeDrawer& /*drawer*/) {
     const Tensor x = operands.activations({1, 64, 16, dice.between(15, 16)});
     const WindowAxis axis{1, 1, 1, 1};

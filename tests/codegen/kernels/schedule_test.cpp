@@ -8,6 +8,7 @@
 #include "ir/interpreter/interpreter.h"
 #include "ir/text/print.h"
 #include "optimizer/memory/plan_memory.h"
+#include "optimizer/passes.h"
 #include "tests/codegen/kernels/schedules.h"
 #include "tests/support/ir_text.h"
 #include "tests/support/random_program.h"
@@ -93,7 +94,9 @@ TEST_P(Schedules, GatesAreOneKernel) {
 }
 
 TEST_P(Schedules, SeveralResultsNeedNoTiledSchedule) {
-  const Module module = transform::planMemory()(parse(R"(
+  const transform::Pass plan =
+      transform::sequential({forGpu(transform::placeKernels()), transform::planMemory()});
+  const Module module = plan(parse(R"(
       kernel @both(%x: f32[3, 37]) {
         %sum = reduce f32[3] (i) add(r < 37) -> %x[i, r]
         %a = map f32[3, 37] (i, j) -> -%x[i, j]
@@ -106,7 +109,7 @@ TEST_P(Schedules, SeveralResultsNeedNoTiledSchedule) {
         %b = get_item(%both) field 1
         return %a, %b
       })"),
-                                                {});
+                             {.target = target()});
   const std::vector<Array> inputs = randomInputs(module, 1);
   EXPECT_TRUE(areClose(CompiledModule(module, target()).run(inputs), interpret(module, inputs)));
 }
@@ -199,7 +202,7 @@ Tensor convolve3x3(Tensor image, int64_t filters, int64_t stride, Dice& dice) {
   return transpose(withEpilogue(conv(x, w, {axis(), axis()}, 1), 1, dice), {0, 2, 3, 1});
 }
 
-TEST_P(Schedules, Winograd) {
+TEST_P(CpuSchedules, Winograd) {
   forEachSeed(3, [](Dice& dice, int /*level*/) {
     SizeDrawer drawer(dice);
     const Module module = moduleOf([&](Builder& b) {
@@ -212,7 +215,7 @@ TEST_P(Schedules, Winograd) {
   });
 }
 
-TEST_P(Schedules, WinogradInBands) {
+TEST_P(CpuSchedules, WinogradInBands) {
   forEachSeed(2, [](Dice& dice, int /*level*/) {
     const bool strides = dice.oneIn(2);
     const Module module = moduleOf([&](Builder& b) {

@@ -1,5 +1,6 @@
 #include "tests/codegen/kernels/schedules.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace onnx2so::test {
@@ -7,6 +8,8 @@ namespace onnx2so::test {
 using namespace ir;
 
 void Schedules::forEachSeed(int count, const std::function<void(Dice&, int level)>& check) {
+  // The emulator compiles each kernel with the host's C++ compiler, which takes long.
+  if (!target().gpus.empty()) count = std::min(count, 2);
   const char* asked = std::getenv("ONNX2SO_TEST_SEEDS");
   for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : count); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -36,6 +39,10 @@ Window drawWindow(Dice& dice, SizeDrawer& drawer, Index channels) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Schedules, testing::ValuesIn(machines()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(On, CpuSchedules, testing::ValuesIn(machines()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emulated, Schedules, testing::Values(Machine{"Gpu", emulatedGpu()}),
                          testing::PrintToStringParamName());
 
 }  // namespace onnx2so::test

@@ -5,7 +5,7 @@
 
 namespace onnx2so::test {
 
-/// Runs on each of `machines()`.
+/// Runs on each of `machines()`, and on the emulated GPU.
 class Schedules : public testing::TestWithParam<Machine> {
  protected:
   /// Calls `check` with dice and a level. Each machine gets seeds of its own.
@@ -13,6 +13,9 @@ class Schedules : public testing::TestWithParam<Machine> {
 
   static const ir::Target& target() { return GetParam().target; }
 };
+
+/// For a method that only a CPU uses.
+class CpuSchedules : public Schedules {};
 
 /// A constant size, or now and then a symbol that takes that size and another one.
 class SizeDrawer {

@@ -79,8 +79,12 @@ enum {
 
 /* Where a tensor's elements are. */
 enum {
-  ONNX2SO_MEMORY_CALLER = 0, /* In the caller's host memory, at any alignment. */
-  ONNX2SO_MEMORY_CONTEXT = 1 /* Outputs only: in the context, until its next run. */
+  ONNX2SO_MEMORY_CALLER = 0,  /* In the caller's host memory, at any alignment. */
+  ONNX2SO_MEMORY_CONTEXT = 1, /* Outputs only: in the context's host memory, until its next run. */
+  /* In the caller's memory on the context's GPU, if the library was compiled for one. At a multiple
+   * of 16 it is used in place, and otherwise it is copied. Not for state, sequences or optionals.
+   */
+  ONNX2SO_MEMORY_CUDA = 2
 };
 
 /* Describes an input or output of the model. Lives as long as the library is loaded. For a sequence
@@ -133,8 +137,8 @@ typedef struct onnx2so_options {
    * cores, the process's affinity and its cgroup's quota. Results do not depend on it. */
   int32_t threads;
 
-  /* The source of all the context's memory: both functions or neither. `allocate` returns null on
-   * failure. They are called only on the thread that calls into the library. */
+  /* The source of all the context's host memory: both functions or neither. `allocate` returns null
+   * on failure. They are called only on the thread that calls into the library. */
   void* (*allocate)(void* allocator_data, size_t bytes, size_t alignment);
   void (*release)(void* allocator_data, void* memory, size_t bytes);
   void* allocator_data;
@@ -144,6 +148,13 @@ typedef struct onnx2so_options {
    * Jobs never wait for each other, and `count` is at most the context's thread count. */
   void (*parallel_for)(void* executor_data, onnx2so_job job, void* job_data, int32_t count);
   void* executor_data;
+
+  /* Only a library that was compiled for a GPU reads these two. The context works in the primary
+   * context of that device, which is the one that CUDA's runtime API uses. A run queues its work on
+   * the stream, a cudaStream_t that must outlive the context, and waits for it before it returns.
+   * With null the context has a stream of its own, which also waits for the default stream. */
+  int64_t cuda_device;
+  void* cuda_stream;
 } onnx2so_options;
 
 enum {
@@ -164,7 +175,8 @@ typedef struct onnx2so_step_info {
   /* The work of one execution for the context's current shapes, or -1 if it has none yet. */
   int64_t flops;
   int64_t bytes;
-  int64_t tasks; /* The pieces that threads can share. */
+  int64_t tasks;  /* The pieces that threads can share, or a GPU's blocks. */
+  int64_t on_gpu; /* 1 for a kernel that runs on the GPU, and otherwise 0. */
 } onnx2so_step_info;
 
 /* Called on the thread that called `run`, after each execution of a step; a step in a loop is
@@ -204,7 +216,8 @@ typedef struct onnx2so_api {
    * It is optional. Sets each output's `type`, `rank`, `shape` and `bytes`, the size of the buffer
    * that it needs. An output whose size depends on data gets -1 for the dimensions not yet known
    * and ONNX2SO_MEMORY_CONTEXT for `memory`; other outputs keep their `memory`.
-   * `workspace_bytes`, which may be null, leaves out the tensors whose size depends on data. */
+   * `workspace_bytes`, which may be null, leaves out the tensors whose size depends on data.
+   * It counts what is needed on a GPU too. */
   onnx2so_status (*prepare)(onnx2so_context* context, const onnx2so_tensor* inputs,
                             size_t input_count, onnx2so_tensor* outputs, size_t output_count,
                             size_t* workspace_bytes);
@@ -227,7 +240,7 @@ typedef struct onnx2so_api {
   /* Sets the context's observer, or removes it if `observer` is null. */
   void (*observe)(onnx2so_context* context, onnx2so_observer observer, void* observer_data);
   /* For an observer: a result of the kernel that has just run, in the compiler's own layout. Null
-   * if there is no such result. */
+   * if there is no such result. It is in host memory, and lasts until the next call of this. */
   const void* (*step_result)(const onnx2so_context* context, size_t index, size_t* bytes);
 
   /* State. A model compiled with `--state OUTPUT=INPUT` has neither of the two among its outputs

@@ -1,0 +1,150 @@
+// All that a kernel asks of the GPU. Each function is one instruction of PTX, or nearly.
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+template <class T, int kLanes>
+struct alignas(sizeof(T) * kLanes) Vector {
+  T lane[kLanes];
+};
+
+// A kernel's one parameter: where to report a failure, what to report, the buffers, and the sizes.
+template <int kWords>
+struct Arguments {
+  u64 word[kWords];
+};
+
+#ifndef __CUDACC__
+// Whoever compiles this text for another machine supplies the same functions.
+#include <device_stand_in.h>
+#else
+
+#define INLINE __device__ __forceinline__
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+#define KERNEL(name, threads, residentBlocks, words)                    \
+  extern "C" __global__ void __launch_bounds__(threads, residentBlocks) \
+      name(const Arguments<words> arguments)
+
+INLINE i64 threadIndex() { return threadIdx.x; }
+INLINE i64 blockIndex() { return blockIdx.x; }
+
+INLINE char* globalMemory(u64 address) { return (char*)__cvta_global_to_generic(address); }
+
+INLINE char* sharedMemory() {
+  extern __shared__ __align__(16) char shared[];
+  return shared;
+}
+
+INLINE u32 sharedAddress(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+template <int kLanes, class T>
+INLINE Vector<T, kLanes> load(const T* from) {
+  return *(const Vector<T, kLanes>*)from;
+}
+
+template <int kLanes, class T>
+INLINE void store(T* to, Vector<T, kLanes> value) {
+  *(Vector<T, kLanes>*)to = value;
+}
+
+// The first kernel to fail is the one that is reported. Its threads all write the same number.
+INLINE void reportFailure(u64 address, u64 number) {
+  volatile u32* status = (volatile u32*)address;
+  if (*status == 0) *status = (u32)number;
+}
+
+INLINE void barrier() { __syncthreads(); }
+
+// The value of the thread whose number differs from this one's in the bits of `distance`.
+template <class T>
+INLINE T shuffle(T value, i32 distance) {
+  return (T)__shfl_xor_sync(0xffffffffu, value, distance);
+}
+
+// Begins a copy into shared memory. Unless `isValid` it reads nothing, and writes zeros.
+template <int kBytes>
+INLINE void copyAsync(void* to, const void* from, bool isValid) {
+  const u64 source = __cvta_generic_to_global(from);
+  const u32 bytesRead = isValid ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(to)),
+                 "l"(source), "r"(bytesRead)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(sharedAddress(to)),
+                 "l"(source), "r"(bytesRead), "n"(kBytes)
+                 : "memory");
+  }
+}
+
+INLINE void commitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's groups of copies but the latest `kPending`.
+template <int kPending>
+INLINE void awaitCopies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+#define LOAD_MATRICES(name, modifier)                                                           \
+  INLINE Vector<u32, 4> name(const u16* row) {                                                  \
+    Vector<u32, 4> r;                                                                           \
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                 : "=r"(r.lane[0]), "=r"(r.lane[1]), "=r"(r.lane[2]), "=r"(r.lane[3])           \
+                 : "r"(sharedAddress(row))                                                      \
+                 : "memory");                                                                   \
+    return r;                                                                                   \
+  }
+LOAD_MATRICES(loadMatrices, "")
+LOAD_MATRICES(loadMatricesTransposed, ".trans")
+
+#define MMA(name, shape, type)                                                               \
+  INLINE Vector<f32, 4> name(u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1, f32 c0, f32 c1, \
+                             f32 c2, f32 c3) {                                               \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                     \
+                 ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"      \
+                 : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                    \
+                 : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                    \
+    return {{c0, c1, c2, c3}};                                                               \
+  }
+MMA(mmaTf32, "m16n8k8", "tf32")
+MMA(mmaF16, "m16n8k16", "f16")
+MMA(mmaBF16, "m16n8k16", "bf16")
+
+INLINE u32 packTf32(f32 value) {
+  u32 bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+// The instruction takes the upper half first.
+#define PACK_PAIR(name, type)                                                  \
+  INLINE u32 name(f32 low, f32 high) {                                         \
+    u32 bits;                                                                  \
+    asm("cvt.rn." type ".f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low)); \
+    return bits;                                                               \
+  }
+PACK_PAIR(packF16, "f16x2")
+PACK_PAIR(packBF16, "bf16x2")
+
+INLINE f32 widenHalf(u16 bits) {
+  f32 value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+INLINE u16 narrowToHalf(f32 value) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+#endif

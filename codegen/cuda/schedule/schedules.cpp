@@ -1,0 +1,56 @@
+#include "codegen/cuda/schedule/schedules.h"
+
+#include <algorithm>
+
+#include "ir/expr/substitution.h"
+
+namespace onnx2so::codegen::cuda {
+namespace {
+
+using namespace ir;
+
+constexpr int kFewRows = 4;
+
+Schedule firstThatAccepts(const KernelForm& form, Precision precision) {
+  if (form.stages.empty()) return {"map", {scheduleElements(form)}};
+  const auto has = [&](Anchor anchor) {
+    return std::ranges::count(form.stages, anchor, &Stage::anchor) > 0;
+  };
+  if (has(Anchor::Block)) return {"map", {scheduleElements(form)}};
+  const std::optional<TiledForm> tiled = tiledFormOf(form);
+  if (tiled && has(Anchor::Window)) return {"window", {scheduleWindow(form, *tiled)}};
+  if (auto product = tiled ? scheduleContraction(form, *tiled, precision) : std::nullopt)
+    return std::move(*product);
+  if (auto attention = scheduleAttention(form, precision)) return std::move(*attention);
+  const bool isSlow = has(Anchor::Contraction);
+  return {isSlow ? "untiled" : "reduction", {scheduleRows(form)}, isSlow};
+}
+
+}  // namespace
+
+Schedule schedule(const KernelForm& form, Precision precision) {
+  const Index elements = form.result().elementCount();
+  if (elements == 0) return {"map"};
+  Schedule chosen = firstThatAccepts(form, precision);
+  // A schedule may read what the first element needs without asking whether there is one.
+  for (Variant& variant : chosen.variants)
+    variant.program.tasks = variant.program.tasks * min(elements, 1);
+  return chosen;
+}
+
+void Choice::offer(Index condition, const std::function<Variant()>& make) {
+  const Index applies = min(undecided_, condition);
+  if (proveNonNegative(applies) == Proof::No) return;
+  loop::Program& program = schedule_.variants.emplace_back(make()).program;
+  program.tasks = program.tasks * min(max(applies + 1, 0), 1);
+  undecided_ = min(undecided_, -condition - 1);
+}
+
+Index hasFewRows(Index rows) {
+  Substitution least;
+  for (const Atom* symbol : rows.variables())
+    least.set(Index::of(*symbol), std::max<int64_t>(symbol->bounds.low, 1));
+  return provablyLessEqual(least(rows), kFewRows) ? kFewRows - rows : -1;
+}
+
+}  // namespace onnx2so::codegen::cuda

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "codegen/cuda/precision.h"
+#include "codegen/loop/program.h"
+#include "codegen/schedule/kernel_form.h"
+
+/// The GPU's schedules. Each builds the program of one thread. The tasks of a program are its
+/// blocks of threads, and its scratch is the memory that a block shares.
+namespace onnx2so::codegen::cuda {
+
+struct Variant {
+  loop::Program program;
+  int threads;
+  /// By pointer, a power of two that its address is a multiple of.
+  std::vector<int> alignments;
+  /// How many blocks a multiprocessor must have registers for. With 0 ptxas guesses, and may spill
+  /// to fit one more.
+  int residentBlocks = 0;
+};
+
+/// How much parallel work a kernel has may be known only when it runs, so there may be several ways
+/// to run it. For any sizes, at most one of them has any blocks.
+struct Schedule {
+  /// A word for its kind.
+  const char* name;
+  std::vector<Variant> variants{};
+  /// Whether it has an anchor that should be tiled, and that no such schedule accepted.
+  bool isSlow = false;
+};
+
+/// Takes any kernel, to the first of these that accepts it.
+Schedule schedule(const KernelForm& form, Precision precision);
+
+/// Matmul and convolution. Gives nothing if the stage is no plain product.
+std::optional<Schedule> scheduleContraction(const KernelForm& form, const TiledForm& tiled,
+                                            Precision precision);
+/// Gives nothing unless "codegen/schedule/attention_form.h" describes the kernel.
+std::optional<Schedule> scheduleAttention(const KernelForm& form, Precision precision);
+/// Pooling and depthwise convolution.
+Variant scheduleWindow(const KernelForm& form, const TiledForm& tiled);
+/// Any kernel with stages, with a team of threads for each row.
+Variant scheduleRows(const KernelForm& form);
+/// Any kernel, with a thread for each element or short vector.
+Variant scheduleElements(const KernelForm& form);
+
+/// Gathers variants, of which the first whose condition holds will run.
+class Choice {
+ public:
+  explicit Choice(const char* name) : schedule_{name} {}
+
+  /// Adds what `make` gives for the sizes at which `condition >= 0`, unless there are none.
+  void offer(ir::Index condition, const std::function<Variant()>& make);
+  Schedule take() { return std::move(schedule_); }
+
+ private:
+  Schedule schedule_;
+  /// It is >= 0 where no earlier condition holds.
+  ir::Index undecided_ = 0;
+};
+
+/// A condition that holds if a product has so few rows that its right operand is used too seldom to
+/// be worth a place in shared memory. It is plainly false if only a size of 0 could make it true.
+ir::Index hasFewRows(ir::Index rows);
+
+}  // namespace onnx2so::codegen::cuda

@@ -1,0 +1,128 @@
+#include "codegen/cuda/schedule/thread_block.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "codegen/schedule/lanes.h"
+#include "ir/error.h"
+
+namespace onnx2so::codegen::cuda {
+namespace {
+
+using namespace ir;
+
+/// What the smallest GPUs from sm_80 on allow a block.
+constexpr int64_t kMostSharedBytes = int64_t{99} * 1024;
+
+/// All that the element emitter asks of it is the width of a vector.
+const Target kThread{.vectorBytes = kVectorBytes};
+
+}  // namespace
+
+int powerOfTwoFor(Index size, int least, int most) {
+  return static_cast<int>(std::bit_ceil<uint64_t>(std::clamp<int64_t>(nominal(size), least, most)));
+}
+
+int alignmentOf(const TensorType& type) {
+  int alignment = kVectorBytes;
+  while (mod(type.storedBytes(), alignment) != 0) alignment /= 2;
+  return alignment;
+}
+
+bool suitsVectors(const KernelForm& form, Scalar scalar, Index axis) {
+  return !axis.isConstant() && mod(axis.atom()->extent(), kLanes) == 0 &&
+         loadsWhole(form, scalar, axis, kLanes);
+}
+
+Vectors::Vectors(const Shape& shape, std::vector<int> axes, int width)
+    : axes(std::move(axes)), width(width) {
+  for (const int axis : this->axes) extents.push_back(shape[axis]);
+  if (width > 1) extents.back() = floorDiv(extents.back(), width);
+}
+
+void Vectors::locate(Index number, Point& point) const {
+  Point place = delinearize(number, extents);
+  if (width > 1) place.back() = place.back() * width + laneAxis(width);
+  for (size_t k = 0; k < axes.size(); ++k) point[axes[k]] = place[k];
+}
+
+std::vector<int> movingAxesOf(const TensorType& type) {
+  std::vector<int> axes = type.storageOrder();
+  std::erase_if(axes, [&](int axis) { return type.shape[axis] == 1; });
+  return axes;
+}
+
+ThreadBlock::ThreadBlock(const KernelForm& form, Index blocks, int threads)
+    : emitter_(form, kThread), blocks_(blocks), threads_(threads) {
+  builder().convertsHalves = true;
+  const auto read = [&](const char* name, Index extent) {
+    return builder().bind(builder().intrinsic(name, {}, {}, DType::I64, 1), extent);
+  };
+  number_ = read("blockIndex", min(blocks, INT32_MAX));
+  thread_ = read("threadIndex", threads);
+}
+
+Point ThreadBlock::placeIn(const Shape& grid) {
+  Point place = delinearize(number_, grid);
+  for (size_t k = 0; k < place.size(); ++k) place[k] = builder().let(place[k], grid[k]);
+  return place;
+}
+
+Index ThreadBlock::teamOf(Team team) const {
+  return floorDiv(thread_, team.stride * team.size) * team.stride + mod(thread_, team.stride);
+}
+
+Index ThreadBlock::memberOf(Team team) const {
+  return mod(floorDiv(thread_, team.stride), team.size);
+}
+
+void ThreadBlock::when(Index condition, const std::function<void()>& body) {
+  emitter_.when(nonNegative(condition), body);
+}
+
+void ThreadBlock::share(Team team, Index count, const std::function<void(Index)>& body) {
+  const Index member = memberOf(team);
+  builder().loop(0, ceilDiv(count - member, team.size), ceilDiv(count, team.size),
+                 [&](Index turn) { body(builder().let(turn * team.size + member, count)); });
+}
+
+loop::Value ThreadBlock::shuffle(loop::Value value, int distance) {
+  const loop::Value far = builder().literal(DType::I32, {distance});
+  loop::Value result = value;
+  for (int lane = 0; lane < value.lanes; ++lane) {
+    const loop::Value other =
+        builder().intrinsic("shuffle", {}, {extract(value, lane), far}, value.type, 1);
+    result = value.lanes == 1 ? other : insert(result, other, lane);
+  }
+  return result;
+}
+
+loop::Value ThreadBlock::combine(Team team, Arithmetic combiner, loop::Value value) {
+  const int span = team.stride * team.size;
+  for (int distance = team.stride; distance < std::min(span, kWarp); distance *= 2)
+    value = apply(combiner, value, shuffle(value, distance));
+  if (span <= kWarp) return value;
+
+  // The first member in each warp leaves that warp's part for all the others.
+  const int lanes = value.lanes, perWarp = team.stride * lanes;
+  const Index warp = floorDiv(thread_, kWarp), firstWarp = floorDiv(thread_, span) * (span / kWarp);
+  const loop::Address parts = builder().allocate(value.type, threads_ / kWarp * perWarp) +
+                              mod(thread_, team.stride) * lanes;
+  when(team.stride - 1 - mod(thread_, kWarp),
+       [&] { builder().store(parts + warp * perWarp, value); });
+  barrier();
+  value = builder().load(parts + firstWarp * perWarp, lanes);
+  for (int k = 1; k < span / kWarp; ++k)
+    value = apply(combiner, value, builder().load(parts + (firstWarp + k) * perWarp, lanes));
+  return value;
+}
+
+Variant ThreadBlock::finish(int residentBlocks) {
+  Variant variant{builder().finish(blocks_), threads_, {}, residentBlocks};
+  ONNX2SO_CHECK(variant.program.scratchBytes.value() <= kMostSharedBytes);
+  for (const TensorType& buffer : form().buffers) variant.alignments.push_back(alignmentOf(buffer));
+  variant.alignments.push_back(kVectorBytes);
+  return variant;
+}
+
+}  // namespace onnx2so::codegen::cuda

@@ -1,0 +1,41 @@
+#include "driver/gpu_choice.h"
+
+#include <fmt/core.h>
+
+#include <map>
+
+#include "codegen/cuda/nvrtc.h"
+#include "driver/error.h"
+#include "ir/error.h"
+
+namespace onnx2so::driver {
+namespace {
+
+codegen::Precision precisionNamed(const std::string& name) {
+  if (name == "f32") return codegen::Precision::F32;
+  if (name == "tf32") return codegen::Precision::Tf32;
+  if (name == "f16") return codegen::Precision::F16;
+  throw UsageError(fmt::format("the precision must be f32, tf32 or f16, not '{}'", name));
+}
+
+}  // namespace
+
+GpuChoice::GpuChoice(const CompileOptions& options) : precision(precisionNamed(options.precision)) {
+  if (options.target == "llvm") {
+    if (options.gpus.empty() && precision == codegen::Precision::F32) return;
+    throw UsageError("a choice of GPUs or of precision needs the target 'cuda'");
+  }
+  if (options.target != "cuda")
+    throw UsageError(fmt::format("the target must be llvm or cuda, not '{}'", options.target));
+  std::map<int, std::string> byAge;
+  try {
+    for (const std::string& gpu : options.gpus)
+      byAge.emplace(codegen::cuda::capabilityOf(gpu), gpu);
+  } catch (const CompileError& error) {
+    throw UsageError(error.what());
+  }
+  for (const auto& [capability, gpu] : byAge) gpus.push_back(gpu);
+  if (gpus.empty()) gpus = {"sm_80", "sm_90"};
+}
+
+}  // namespace onnx2so::driver

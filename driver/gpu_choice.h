@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codegen/cuda/precision.h"
+#include "driver/compile.h"
+
+namespace onnx2so::driver {
+
+/// What the options say of GPUs.
+struct GpuChoice {
+  /// Throws UsageError for options that make no sense.
+  explicit GpuChoice(const CompileOptions& options);
+
+  /// Oldest first. There are none unless the target is "cuda".
+  std::vector<std::string> gpus;
+  codegen::Precision precision;
+};
+
+}  // namespace onnx2so::driver

@@ -1,0 +1,40 @@
+// What a library holds for NVIDIA's GPUs. The compiler writes these structs, as it does the plan.
+//
+// A kernel has one parameter, the words that "runtime/device.h" lists. It may take the address of
+// a buffer to be a multiple of each power of two, up to 16, that the buffer's size is.
+#pragma once
+
+#include "runtime/device.h"
+
+namespace onnx2so::runtime::cuda {
+
+struct Binary {
+  const char* bytes;
+  /// 90 for sm_90.
+  int32_t capability;
+  bool isPtx;
+};
+
+struct Function {
+  const char* name;
+  int32_t module;
+  int32_t threads;
+  int32_t sharedBytes;
+};
+
+struct Code {
+  DeviceCode device;
+  /// Each has the same kinds of binaries.
+  Table<Table<Binary>> modules;
+  Table<Function> functions;
+  const char* weights;
+  int64_t weightBytes;
+};
+
+}  // namespace onnx2so::runtime::cuda
+
+/// The DeviceCode::open of a Code.
+extern "C" onnx2so_status onnx2so_open_cuda(const onnx2so::runtime::DeviceCode& code,
+                                            const onnx2so_options& options, int64_t keyWords,
+                                            onnx2so::runtime::Device*& device,
+                                            const char*& message);

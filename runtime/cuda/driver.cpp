@@ -1,0 +1,31 @@
+#include "runtime/cuda/driver.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+void* dlopen(const char* file, int flags);
+void* dlsym(void* library, const char* name);
+}
+// NOLINTEND(readability-identifier-naming)
+
+namespace onnx2so::runtime::cuda {
+
+const char* Driver::load() {
+  constexpr int kBindNow = 2;
+  void* library = dlopen("libcuda.so.1", kBindNow);
+  if (library == nullptr)
+    return "the target 'cuda' needs the NVIDIA driver, and libcuda.so.1 could not be loaded";
+  bool isComplete = true;
+#define ONNX2SO_FIND(name, ...)                                     \
+  (name) = reinterpret_cast<decltype(name)>(dlsym(library, #name)); \
+  isComplete &= (name) != nullptr;
+  ONNX2SO_CUDA_FUNCTIONS(ONNX2SO_FIND)
+#undef ONNX2SO_FIND
+  if (!isComplete) return "the NVIDIA driver is too old; update it";
+  const Result result = cuInit(0);
+  if (result == kNoDevice)
+    return "the target 'cuda' needs an NVIDIA GPU, and the driver finds none";
+  return result == kSuccess ? nullptr
+                            : "the NVIDIA driver could not start; see what nvidia-smi says";
+}
+
+}  // namespace onnx2so::runtime::cuda

@@ -1,0 +1,83 @@
+// The part of NVIDIA's driver API that the runtime uses. It is declared here so that building needs
+// no toolkit, and a test compares it with cuda.h. All of it is in drivers from CUDA 11.4 on.
+#pragma once
+
+#include "runtime/support.h"
+
+namespace onnx2so::runtime::cuda {
+
+using Result = int;
+/// A context, a stream, a module, a function or a graph.
+using Handle = void*;
+/// With unified addressing, also any pointer of the host.
+using Address = unsigned long long;
+
+constexpr Result kSuccess = 0, kOutOfMemory = 2, kNoDevice = 100, kInvalidDevice = 101;
+constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kMostDynamicSharedBytes = 8;
+constexpr int kOrdinalOfPointer = 9;
+constexpr int kCaptureOnThisThread = 1;
+constexpr int kUnifiedMemory = 4;
+constexpr unsigned kMapIntoDevice = 2;
+constexpr unsigned kNonBlocking = 1;
+
+/// CUDA_MEMCPY2D
+struct Copy2D {
+  struct End {
+    size_t x, y;
+    int memory;
+    const void* host;
+    Address address;
+    Handle array;
+    size_t pitch;
+  };
+
+  End from, to;
+  size_t width, height;
+};
+
+#define ONNX2SO_CUDA_FUNCTIONS(F)                                                                 \
+  F(cuInit, unsigned)                                                                             \
+  F(cuGetErrorString, Result, const char**)                                                       \
+  F(cuDeviceGet, int*, int)                                                                       \
+  F(cuDeviceGetAttribute, int*, int, int)                                                         \
+  F(cuDevicePrimaryCtxRetain, Handle*, int)                                                       \
+  F(cuDevicePrimaryCtxRelease_v2, int)                                                            \
+  F(cuCtxPushCurrent_v2, Handle)                                                                  \
+  F(cuCtxPopCurrent_v2, Handle*)                                                                  \
+  F(cuStreamCreate, Handle*, unsigned)                                                            \
+  F(cuStreamDestroy_v2, Handle)                                                                   \
+  F(cuStreamSynchronize, Handle)                                                                  \
+  F(cuMemAlloc_v2, Address*, size_t)                                                              \
+  F(cuMemFree_v2, Address)                                                                        \
+  F(cuMemHostAlloc, void**, size_t, unsigned)                                                     \
+  F(cuMemFreeHost, void*)                                                                         \
+  F(cuPointerGetAttribute, void*, int, Address)                                                   \
+  F(cuMemcpyAsync, Address, Address, size_t, Handle)                                              \
+  F(cuMemcpy2DAsync_v2, const Copy2D*, Handle)                                                    \
+  F(cuMemsetD8Async, Address, unsigned char, size_t, Handle)                                      \
+  F(cuModuleLoadData, Handle*, const void*)                                                       \
+  F(cuModuleUnload, Handle)                                                                       \
+  F(cuModuleGetFunction, Handle*, Handle, const char*)                                            \
+  F(cuFuncSetAttribute, Handle, int, int)                                                         \
+  F(cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    Handle, void**, void**)                                                                       \
+  F(cuStreamBeginCapture_v2, Handle, int)                                                         \
+  F(cuStreamEndCapture, Handle, Handle*)                                                          \
+  F(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                             \
+  F(cuGraphDestroy, Handle)                                                                       \
+  F(cuGraphExecDestroy, Handle)                                                                   \
+  F(cuGraphLaunch, Handle, Handle)
+
+struct Driver {
+#define ONNX2SO_DECLARE(name, ...) Result (*name)(__VA_ARGS__);
+  ONNX2SO_CUDA_FUNCTIONS(ONNX2SO_DECLARE)
+#undef ONNX2SO_DECLARE
+
+  /// Loads libcuda.so.1, for good, and starts it. Gives null, or else why that failed.
+  const char* load();
+};
+
+inline Address addressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+}  // namespace onnx2so::runtime::cuda

@@ -1,0 +1,128 @@
+#include "runtime/cuda/residence.h"
+
+#include "runtime/os.h"
+
+namespace onnx2so::runtime::cuda {
+namespace {
+
+Atomic<uint32_t> residencesAreLocked;
+Residence* residences = nullptr;
+
+struct ResidencesLock : Pinned {
+  ResidencesLock() {
+    while (residencesAreLocked.exchange(1) != 0) os::sleepOn(residencesAreLocked, 1);
+  }
+  ~ResidencesLock() {
+    residencesAreLocked.store(0);
+    os::wakeAll(residencesAreLocked);
+  }
+};
+
+/// Machine code runs on the later GPUs of its own generation. PTX, which the driver must first
+/// compile, runs on all later ones.
+const Binary* bestBinary(Table<Binary> binaries, int32_t capability) {
+  const auto meritOf = [](const Binary& binary) { return binary.isPtx ? 0 : binary.capability; };
+  const Binary* best = nullptr;
+  for (const Binary& binary : binaries) {
+    const bool runs = binary.capability <= capability &&
+                      (binary.isPtx || binary.capability / 10 == capability / 10);
+    if (runs && (best == nullptr || meritOf(*best) < meritOf(binary))) best = &binary;
+  }
+  return best;
+}
+
+}  // namespace
+
+Residence::Residence(const Code& code, int32_t ordinal, Carver& carver)
+    : code_(code),
+      ordinal_(ordinal),
+      modules_(carver.take<Handle>(code.modules.size)),
+      entries_(carver.take<Entry>(code.functions.size)) {}
+
+/// It may outlive the context that makes it, so it cannot come from that one's allocator.
+Residence* Residence::create(const Code& code, int32_t ordinal) {
+  Carver measure;
+  measure.take<Residence>(1);
+  const Residence dummy(code, ordinal, measure);
+  void* memory = os::allocate(nullptr, measure.used(), kAlignment);
+  if (memory == nullptr) return nullptr;
+  Carver carver(memory);
+  auto* made = new (At{carver.take<Residence>(1)}) Residence(code, ordinal, carver);
+  made->ownBytes_ = measure.used();
+  return made;
+}
+
+Residence* Residence::join(const Code& code, Stream& stream, onnx2so_status& status,
+                           const char*& message) {
+  const ResidencesLock lock;
+  Residence* found = residences;
+  while (found != nullptr && found->ordinal_ != stream.ordinal()) found = found->next_;
+  if (found == nullptr) {
+    found = create(code, stream.ordinal());
+    if (found == nullptr) {
+      status = ONNX2SO_ERROR_RESOURCE;
+      message = "out of memory";
+      return nullptr;
+    }
+    status = found->load(stream, message);
+    if (status != ONNX2SO_OK) {
+      found->destroy(stream);
+      return nullptr;
+    }
+    found->next_ = residences;
+    residences = found;
+  }
+  ++found->users_;
+  return found;
+}
+
+void Residence::quit(Stream& stream) {
+  const ResidencesLock lock;
+  if (--users_ > 0) return;
+  Residence** link = &residences;
+  while (*link != this) link = &(*link)->next_;
+  *link = next_;
+  destroy(stream);
+}
+
+onnx2so_status Residence::load(Stream& stream, const char*& message) {
+  const auto fail = [&](onnx2so_status status, const char* cause) {
+    message = cause;
+    return status;
+  };
+  const char* const refused =
+      "the NVIDIA driver could not load the library's kernels; it may be older than the CUDA "
+      "Toolkit that compiled them";
+  for (int64_t k = 0; k < code_.modules.size; ++k) {
+    const Binary* binary = bestBinary(code_.modules[k], stream.capability());
+    if (binary == nullptr) {
+      return fail(ONNX2SO_ERROR_UNSUPPORTED,
+                  "this GPU is older than those that the library was compiled for; compile it "
+                  "again with another --gpu, which may be sm_80 or later");
+    }
+    modules_[k] = stream.loadModule(binary->bytes);
+    if (modules_[k] == nullptr) return fail(ONNX2SO_ERROR_UNSUPPORTED, refused);
+  }
+  for (int64_t k = 0; k < code_.functions.size; ++k) {
+    entries_[k] = stream.findFunction(modules_[code_.functions[k].module], code_.functions[k]);
+    if (entries_[k].handle == nullptr) return fail(ONNX2SO_ERROR_UNSUPPORTED, refused);
+  }
+  if (code_.weightBytes == 0) return ONNX2SO_OK;
+  weights_ = stream.allocate(code_.weightBytes);
+  if (weights_ == nullptr)
+    return fail(ONNX2SO_ERROR_RESOURCE, "out of memory: the GPU has no room for the weights");
+  stream.copy(weights_, code_.weights, code_.weightBytes);
+  Text cause;
+  if (stream.finish(cause) == ONNX2SO_OK) return ONNX2SO_OK;
+  return fail(ONNX2SO_ERROR_RESOURCE, "the weights could not be copied to the GPU");
+}
+
+void Residence::destroy(Stream& stream) {
+  if (weights_ != nullptr) stream.release(weights_);
+  for (int64_t k = 0; k < code_.modules.size; ++k) {
+    if (modules_[k] != nullptr) stream.driver().cuModuleUnload(modules_[k]);
+  }
+  os::release(nullptr, this, ownBytes_);
+}
+
+}  // namespace onnx2so::runtime::cuda

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "runtime/cuda/code.h"
+#include "runtime/cuda/driver.h"
+
+namespace onnx2so::runtime::cuda {
+
+/// A function that is loaded, and what each of its blocks needs.
+struct Entry {
+  Handle handle;
+  int32_t threads;
+  int32_t sharedBytes;
+};
+
+/// A queue of work on one GPU, in that GPU's primary context, which other users of CUDA share.
+///
+/// Queueing gives no status. The first failure is kept, nothing is queued after it, and `finish`
+/// reports it.
+class Stream : Pinned {
+ public:
+  /// `given` is the caller's stream, or null. After a failure too, `close` must be called.
+  onnx2so_status open(int64_t ordinal, Handle given, const char*& message);
+  void close();
+
+  /// All that follows must be called between these two.
+  void enter() { note(driver_.cuCtxPushCurrent_v2(context_)); }
+  void leave();
+
+  const Driver& driver() const { return driver_; }
+  int32_t ordinal() const { return ordinal_; }
+  /// 90 for sm_90.
+  int32_t capability() const { return capability_; }
+
+  char* allocate(int64_t bytes) const;
+  void release(char* start);
+  bool owns(const void* pointer) const;
+
+  /// These give null if the driver refuses.
+  Handle loadModule(const char* binary) const;
+  Entry findFunction(Handle module, const Function& function) const;
+
+  void copy(void* to, const void* from, int64_t bytes);
+  void copyRuns(char* to, const char* from, const Runs& runs);
+  void zero(void* to, int64_t bytes);
+  void launch(const Entry& entry, int64_t blocks, uint64_t* words);
+  /// How many of those four it has been asked for.
+  int64_t commands() const { return commands_; }
+
+  /// Between these, work is recorded instead of queued. The result is an executable graph, or null.
+  void beginRecording();
+  Handle endRecording();
+  void replay(Handle graph);
+
+  onnx2so_status finish(Text& error);
+  uint32_t takeFailure();
+
+ private:
+  void note(Result result);
+  bool takesCommand(int64_t size);
+
+  Driver driver_{};
+  int device_ = 0;
+  int32_t ordinal_ = 0, capability_ = 0;
+  Handle context_ = nullptr;
+  /// Work is recorded on a stream of its own, since the caller's may be one that cannot record.
+  Handle queue_ = nullptr, recorder_ = nullptr, target_ = nullptr;
+  bool ownsQueue_ = false;
+  /// In the host's memory, where kernels write it and reading it takes no copy.
+  volatile uint32_t* failure_ = nullptr;
+  Result result_ = kSuccess;
+  int64_t commands_ = 0;
+};
+
+}  // namespace onnx2so::runtime::cuda

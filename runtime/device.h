@@ -1,0 +1,42 @@
+#pragma once
+
+#include "runtime/memory.h"
+
+namespace onnx2so::runtime {
+
+/// A context's use of a GPU. Only a plan that has kernels for one refers to the code behind this,
+/// so no other library holds that.
+class Device : public Memory {
+ public:
+  using Memory::Memory;
+
+  /// A kernel's arguments are words of 64 bits. These come first, and then its buffers and dims.
+  enum Word : int64_t { FailurePlace, FailureNumber, FirstBuffer };
+
+  /// Frees this object too.
+  virtual void close() = 0;
+
+  /// Its copy of the library's weights.
+  virtual const char* weights() const = 0;
+  virtual bool owns(const void* pointer) = 0;
+
+  /// Queues a kernel, and fills in its FailurePlace.
+  virtual void launch(int32_t function, int64_t blocks, uint64_t* words) = 0;
+  /// After `finish`, the FailureNumber of the first kernel to meet a bad index since the last call
+  /// of this, or 0.
+  virtual uint32_t takeFailure() = 0;
+
+  /// Runs with equal keys must queue the same work. If this has a record of that work, it queues
+  /// it and gives true. Otherwise the caller does, without a `finish`, and then calls `endRun`.
+  virtual bool replay(const uint64_t* key) = 0;
+  virtual void endRun(bool isComplete) = 0;
+};
+
+/// The start of what a library holds for a device.
+struct DeviceCode {
+  /// The device keeps a copy of `options`. After a failure `message` is a constant string.
+  onnx2so_status (*open)(const DeviceCode& code, const onnx2so_options& options, int64_t keyWords,
+                         Device*& device, const char*& message);
+};
+
+}  // namespace onnx2so::runtime

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+namespace emulator {
+
+/// Tests read and write this; support.py has the same fields.
+struct Controls {
+  int64_t devices = 2;
+  int64_t capability = 90;
+  int64_t freeBytes = int64_t{8} << 30;
+  int64_t isReversed = 0;
+
+  int64_t faults = 0;
+  int64_t kernelsRun = 0;
+  int64_t graphsMade = 0;
+  int64_t graphsRun = 0;
+  int64_t bytesUploaded = 0;
+  int64_t bytesDownloaded = 0;
+  int64_t ptxModulesLoaded = 0;
+  /// Allocations, streams, modules, graphs and references to contexts.
+  int64_t liveObjects = 0;
+};
+
+extern "C" Controls emulatorControls;
+
+}  // namespace emulator

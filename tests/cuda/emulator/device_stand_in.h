@@ -1,0 +1,123 @@
+// The functions of codegen/cuda/device.cuh for the host. It is included in the middle of that file.
+#pragma once
+
+#include "machine.h"
+
+extern "C" {
+#define FROM_LIBM(name, ...)  \
+  f64 name(__VA_ARGS__(f64)); \
+  f32 name##f(__VA_ARGS__(f32));
+#define ONE(type) type
+#define TWO(type) type, type
+#define THREE(type) type, type, type
+// clang-format off
+FROM_LIBM(fabs, ONE) FROM_LIBM(floor, ONE) FROM_LIBM(ceil, ONE) FROM_LIBM(rint, ONE)
+FROM_LIBM(sqrt, ONE) FROM_LIBM(exp, ONE) FROM_LIBM(log, ONE) FROM_LIBM(tanh, ONE)
+FROM_LIBM(erf, ONE) FROM_LIBM(sin, ONE) FROM_LIBM(cos, ONE)
+FROM_LIBM(fmod, TWO) FROM_LIBM(pow, TWO) FROM_LIBM(fma, THREE)
+// clang-format on
+}
+
+static const emulator::Machine* machine;
+
+#define INLINE static inline
+#define UNROLLED
+#define ROLLED
+#define KERNEL(name, threads, residentBlocks, words)                  \
+  static void run_##name(const Arguments<words>& arguments);          \
+  extern "C" const emulator::Kernel name = {                          \
+      [](const emulator::Machine& running, const void* arguments) {   \
+        machine = &running;                                           \
+        run_##name(*static_cast<const Arguments<words>*>(arguments)); \
+      },                                                              \
+      threads, sizeof(Arguments<words>)};                             \
+  static void run_##name(const Arguments<words>& arguments)
+
+INLINE i64 threadIndex() { return machine->thread; }
+INLINE i64 blockIndex() { return machine->block; }
+INLINE char* globalMemory(u64 address) { return reinterpret_cast<char*>(address); }
+INLINE char* sharedMemory() { return machine->shared; }
+
+template <int kLanes, class T>
+INLINE Vector<T, kLanes> load(const T* from) {
+  return *static_cast<Vector<T, kLanes>*>(machine->reach(from, kLanes * sizeof(T)));
+}
+
+template <int kLanes, class T>
+INLINE void store(T* to, Vector<T, kLanes> value) {
+  *static_cast<Vector<T, kLanes>*>(machine->reach(to, sizeof value)) = value;
+}
+
+INLINE void reportFailure(u64 address, u64 number) {
+  u32& status = *reinterpret_cast<u32*>(address);
+  if (status == 0) status = number;
+}
+
+INLINE void barrier(int line = __builtin_LINE()) { machine->barrier(line); }
+
+template <class T>
+INLINE T shuffle(T value, i32 distance, int line = __builtin_LINE()) {
+  emulator::Exchange exchange{emulator::Collective::Shuffle, line, 0, distance};
+  __builtin_memcpy(&exchange.value, &value, sizeof value);
+  machine->meet(exchange);
+  __builtin_memcpy(&value, &exchange.value, sizeof value);
+  return value;
+}
+
+template <int kBytes>
+INLINE void copyAsync(void* to, const void* from, bool isValid) {
+  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
+  machine->copyAsync(to, from, kBytes, isValid);
+}
+
+INLINE void commitCopies() { machine->commitCopies(); }
+
+template <int kPending>
+INLINE void awaitCopies() {
+  machine->awaitCopies(kPending);
+}
+
+#define LOAD_MATRICES(name, kind)                                             \
+  INLINE Vector<u32, 4> name(const u16* row, int line = __builtin_LINE()) {   \
+    emulator::Exchange exchange{emulator::Collective::kind, line, 0, 0, row}; \
+    machine->meet(exchange);                                                  \
+    return {{exchange.a[0], exchange.a[1], exchange.a[2], exchange.a[3]}};    \
+  }
+LOAD_MATRICES(loadMatrices, Load)
+LOAD_MATRICES(loadMatricesTransposed, LoadTransposed)
+
+#define MMA(type)                                                                     \
+  __attribute__((noinline)) static Vector<f32, 4> mma##type(                          \
+      u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1, f32 c0, f32 c1, f32 c2, f32 c3, \
+      int line = __builtin_LINE()) {                                                  \
+    emulator::Exchange exchange{emulator::Collective::Mma##type,                      \
+                                line,                                                 \
+                                0,                                                    \
+                                0,                                                    \
+                                nullptr,                                              \
+                                {a0, a1, a2, a3},                                     \
+                                {b0, b1},                                             \
+                                {c0, c1, c2, c3}};                                    \
+    machine->meet(exchange);                                                          \
+    return {{exchange.c[0], exchange.c[1], exchange.c[2], exchange.c[3]}};            \
+  }
+MMA(Tf32)
+MMA(F16)
+MMA(BF16)
+
+INLINE f32 widenHalf(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
+INLINE u16 narrowToHalf(f32 value) { return __builtin_bit_cast(u16, _Float16(value)); }
+
+/// To the nearest even.
+INLINE u32 narrowToBF16(f32 value) {
+  const u32 bits = __builtin_bit_cast(u32, value);
+  return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+/// Ties go away from zero.
+INLINE u32 packTf32(f32 value) {
+  return value != value ? 0x7fffe000 : (__builtin_bit_cast(u32, value) + 0x1000) & ~0x1fffU;
+}
+
+INLINE u32 packF16(f32 low, f32 high) { return narrowToHalf(low) | u32{narrowToHalf(high)} << 16; }
+INLINE u32 packBF16(f32 low, f32 high) { return narrowToBF16(low) | narrowToBF16(high) << 16; }

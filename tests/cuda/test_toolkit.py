@@ -1,0 +1,113 @@
+"""What the real toolkit makes of the kernels, wherever it is installed."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.cuda.support import REAL, attention, model_with
+from tests.cuda.toolkit import PTXAS, TOOLKIT, kernels_of, spills_of
+from tests.end_to_end.support import ROOT, cli
+
+pytestmark = pytest.mark.skipif(not PTXAS.exists(), reason="no CUDA Toolkit")
+
+
+def layers(element, dtype):
+    """A padded convolution in middling tiles, and a matmul in the largest."""
+    return model_with(
+        f"""g ({element}[1, 56, 56, 64] image, {element}[2048, 512] x)
+            => ({element}[1, 56, 56, 128] features, {element}[2048, 2048] y) {{
+          planes = Transpose<perm = [0, 3, 1, 2]>(image)
+          sums = Conv<pads = [1, 1, 1, 1]>(planes, filters)
+          positive = Relu(sums)
+          features = Transpose<perm = [0, 2, 3, 1]>(positive)
+          y = MatMul(x, weights)
+        }}""",
+        opset=22,
+        filters=np.random.default_rng(0).random((128, 64, 3, 3)).astype(dtype),
+        weights=np.random.default_rng(0).random((512, 2048)).astype(dtype),
+    )
+
+
+def compiled(model, *flags):
+    """The PTX of each kernel, once ptxas has found that none of them spills."""
+    onnx.save(model, "model.onnx")
+    cli("model.onnx", "--target=cuda", *flags, env=REAL)
+    assert set(spills_of(Path("model.so")).values()) == {0}
+    return kernels_of(Path("model.so"))
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "precision", "instructions"),
+    [
+        ("float", "f4", "f32", [r"fma\.rn\.f32", r"ld\.shared\.v4", r"st\.global\.v4"]),
+        ("float", "f4", "tf32", [r"mma\.sync\.aligned\.m16n8k8\S*tf32", r"st\.global\.v4"]),
+        ("float16", "f2", "f32", [r"mma\.sync\.aligned\.m16n8k16\S*f16", r"ldmatrix\S*trans"]),
+    ],
+)
+def test_contractions_copy_16_bytes_ahead_and_do_not_spill(element, dtype, precision, instructions):
+    kernels = compiled(layers(element, dtype), "--gpu=sm_90", f"--precision={precision}")
+    products = [text for name, text in kernels.items() if name.startswith("contraction")]
+    assert len(products) == 2
+    for text in products:
+        assert set(re.findall(r"cp\.async\.c[ag]\S* \[\S*\], \[\S*\], (\d+)", text)) == {"16"}
+        assert ("mma" in text) == ("mma" in instructions[0])
+        for instruction in instructions:
+            assert re.search(instruction, text), instruction
+
+
+@pytest.mark.parametrize("element", ["float", "float16"])
+def test_attention_is_one_kernel_that_does_not_spill(element):
+    (text,) = compiled(attention(6, 1500, 1500, 64, element), "--gpu=sm_90").values()
+    assert re.search(r"cp\.async\.cg\S* \[\S*\], \[\S*\], 16", text)
+    assert ("mma.sync" in text) == (element == "float16")
+
+
+def test_by_default_a_library_has_two_cubins_and_the_ptx_of_the_older():
+    graph = "g (float[n, 64] x) => (float[n, 64] y) { y = Softmax(x) }"
+    (text,) = compiled(model_with(graph)).values()
+    assert "shfl.sync.bfly" in text
+    assert "ld.global.v4" in text
+    library = Path("model.so").read_bytes()
+    assert library.count(b"\x7fELF") == 3
+    assert re.findall(rb"\n\.target (\w+)\n", library) == [b"sm_80"]
+
+
+DECLARATIONS = """
+#include <cuda.h>
+#include "runtime/cuda/driver.h"
+using namespace onnx2so::runtime::cuda;
+
+template <class... Theirs, class... Ours>
+constexpr bool alike(CUresult (*)(Theirs...), Result (*)(Ours...)) {
+  return ((sizeof(Theirs) == sizeof(Ours) && __is_pointer(Theirs) == __is_pointer(Ours)) && ...);
+}
+#define TEXT(name) #name
+// cuda.h turns the name of an outdated version into that of the present one.
+#define COMPARE(name, ...) \\
+  static_assert(alike(name, Driver().name) && sizeof #name == sizeof TEXT(name));
+ONNX2SO_CUDA_FUNCTIONS(COMPARE)
+
+static_assert(kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY && kNoDevice == CUDA_ERROR_NO_DEVICE);
+static_assert(kInvalidDevice == CUDA_ERROR_INVALID_DEVICE);
+static_assert(kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+static_assert(kCapabilityMinor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+static_assert(kMostDynamicSharedBytes == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+static_assert(kOrdinalOfPointer == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+static_assert(kCaptureOnThisThread == CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+static_assert(kUnifiedMemory == CU_MEMORYTYPE_UNIFIED && kNonBlocking == CU_STREAM_NON_BLOCKING);
+static_assert(kMapIntoDevice == CU_MEMHOSTALLOC_DEVICEMAP);
+
+#define SAME(ours, theirs) static_assert(offsetof(Copy2D, ours) == offsetof(CUDA_MEMCPY2D, theirs));
+SAME(from.memory, srcMemoryType) SAME(from.address, srcDevice) SAME(from.pitch, srcPitch)
+SAME(to.memory, dstMemoryType) SAME(to.address, dstDevice) SAME(to.pitch, dstPitch)
+SAME(width, WidthInBytes) SAME(height, Height)
+"""
+
+
+def test_the_runtime_declares_the_driver_as_its_header_does():
+    command = ["clang++-22", "-xc++", "-", "-std=c++20", "-fsyntax-only", f"-I{ROOT}"]
+    subprocess.run([*command, f"-I{TOOLKIT}/include"], input=DECLARATIONS, text=True, check=True)
