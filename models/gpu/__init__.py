@@ -1,0 +1,1 @@
+"""Packs the zoo for a machine with a GPU, and checks and times it there."""

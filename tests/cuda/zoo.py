@@ -1,0 +1,66 @@
+"""Compile models of the zoo with the CUDA Toolkit, and run some of them on the emulated GPU.
+
+A model fails if one of its products is on the CPU or untiled, or if a tiled kernel spills.
+"""
+
+import argparse
+import os
+import sys
+import time
+
+import onnx2so
+from models.bench.table import print_header, print_row
+from models.bench.zoo import add_options, check_outputs, measure_each, provide_models
+from models.gpu.pack import zoo_models
+from tests.cuda.support import EMULATED, REAL, Gpu
+from tests.cuda.toolkit import spills_of
+from tests.end_to_end.support import cli, report
+
+TILED = ("contraction", "attention")
+
+
+def check_compiling(folder, library):
+    start = time.perf_counter()
+    cli(folder / "model.onnx", "--target=cuda", "-o", library, env=REAL)
+    seconds = time.perf_counter() - start
+    kernels = report("inspect", library)["kernels"]
+    slow = [
+        kernel["name"]
+        for kernel in kernels
+        if kernel["name"].startswith("untiled")
+        or (kernel["device"] == "cpu" and not kernel["name"].startswith("serial"))
+    ]
+    spilling = [name for name, count in spills_of(library).items() if count > 0]
+    devices = [kernel["device"] for kernel in kernels]
+    counts = [devices.count("gpu"), devices.count("cpu"), len(spilling)]
+    print_row(folder.name, *counts, f"{seconds:.0f}")
+    if faults := slow + [name for name in spilling if name.startswith(TILED)]:
+        raise RuntimeError(f"these kernels are slow or spill: {faults}")
+
+
+def check_values(folder, library):
+    gpu = Gpu()
+    onnx2so.compile(folder / "model.onnx", library, target="cuda")
+    for gpu.controls.is_reversed in (0, 1):
+        check_outputs(folder, library)
+    print(f"{folder.name} gives the stored outputs under emulation, in both orders", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./dev gpu-check", description=__doc__)
+    add_options(parser, ())
+    parser.add_argument(
+        "--emulate", metavar="MODEL", nargs="*", default=["mobilenet_v3_small"], help="run these"
+    )
+    args = parser.parse_args()
+    args.models = args.models or list(zoo_models())
+    folders = provide_models(args)
+    print_header("Model", "Launches on the GPU", "On the CPU", "Kernels that spill", "Compile (s)")
+    compiling = measure_each(folders, check_compiling)
+    os.environ["ONNX2SO_NVRTC"] = EMULATED["ONNX2SO_NVRTC"]
+    emulated = [folder for folder in folders if folder.name in args.emulate]
+    return measure_each(emulated, check_values) or compiling
+
+
+if __name__ == "__main__":
+    sys.exit(main())
