@@ -127,12 +127,13 @@ bool ContractionPlan::streamsActivations() const {
 }
 
 /// A low tile is likely to be the only one. It has time to fetch all if it decodes its weights,
-/// and otherwise gains only from a start.
+/// and otherwise about half. A recurrent cell, which has three gates or more, finds them in cache.
 int64_t ContractionPlan::tilesThatPrefetch(int height) const {
   if (rows().isConstant())
     return std::max<int64_t>(nominal(floorDiv(tiling_.tiles(), max(chooseBands(), 1))), 1);
   if (height > kFewRows) return std::min(kTilesThatPrefetch, tilesPerBlock_);
-  return mayPack() ? 1 : 2 * kTilesThatPrefetch;
+  if (mayPack()) return 1;
+  return gates() < 3 ? 2 : 4 * kTilesThatPrefetch;
 }
 
 }  // namespace onnx2so::codegen
