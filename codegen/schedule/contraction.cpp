@@ -39,9 +39,6 @@ using loop::kLineBytes;
 using loop::Prefetch;
 using Block = RowTiling::Block;
 
-/// With fewer rows a tile takes no less time, because it waits for its weights.
-constexpr int kRowsToHideLoads = 4;
-
 class ContractionSchedule : ContractionPlan {
  public:
   ContractionSchedule(const KernelForm& form, const TiledForm& tiled, const Target& target)
@@ -59,10 +56,7 @@ class ContractionSchedule : ContractionPlan {
     const Index bands = chooseBands();
     units.push_back(bands);
     units.push_back(ceilDiv(columns_, unitColumns()));
-    const Index perVector = floorDiv(steps() + costOf(tiled_.epilogues) / gates(), 2);
-    const Index unitRows = max(ceilDiv(rows(), max(bands, 1)), kRowsToHideLoads);
-    const Index cycles = unitRows * (unitColumns() / tile_.width) * perVector;
-    return forEachUnit(builder(), units, cycles, [&](const Point& unit) {
+    return forEachUnit(builder(), units, cyclesPerUnit(bands), [&](const Point& unit) {
       batch_.assign(unit.begin(), unit.end() - 2);
       unitStart_ = unit.back() * unitColumns();
       const auto boundary = [&](Index band) {
@@ -192,15 +186,15 @@ class ContractionSchedule : ContractionPlan {
         if (isPacked) return packedAt(taps).load(builder(), v, step);
         return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
       };
+      const auto input = [&](int r, Index step) { return inputs[r](step * tile_.products); };
+      if (readsInHalves(tile.height)) return totals.addInHalves(stepsPerTap(), input, weight);
       const Index before = linearize(taps, tapExtents()) * stepsPerTap();
       const auto prefetch = [&](Index step) {
         const int count = totals.stepsPerRound();
         prefetchNextPanel(min(placeInUnit, tiles - 1) * steps() + before + step, count, tiles);
         if (tile.height > kFewRows) streams_.prefetch(placeInUnit * steps() + before + step, count);
       };
-      totals.add(
-          stepsPerTap(), [&](int r, Index step) { return inputs[r](step * tile_.products); },
-          weight, prefetch);
+      totals.add(stepsPerTap(), input, weight, prefetch);
     });
     return totals;
   }

@@ -15,6 +15,8 @@ constexpr int64_t kMaxBlocksPerBand = 8;
 constexpr int64_t kFewestUnits = 32;
 /// If the number of rows is not known, so many tiles of a band fetch the next panel.
 constexpr int64_t kTilesThatPrefetch = 4;
+/// With fewer rows a tile takes no less time, because it waits for its weights.
+constexpr int kRowsToHideLoads = 4, kRowsToHideMemory = 8;
 
 ContractionPlan::ContractionPlan(const KernelForm& form, const TiledForm& tiled,
                                  const Target& target)
@@ -122,8 +124,22 @@ Index ContractionPlan::chooseBands() const {
   return max(ceilDiv(tiling_.tiles(), mostTilesPerBand_), min(blocks, forThreads));
 }
 
+Index ContractionPlan::cyclesPerUnit(Index bands) const {
+  const Index perVector = floorDiv(steps() + costOf(tiled_.epilogues) / gates(), 2);
+  const int fewestRows = weightsFitInCache() ? kRowsToHideLoads : kRowsToHideMemory;
+  const Index unitRows = max(ceilDiv(rows(), max(bands, 1)), fewestRows);
+  return unitRows * (unitColumns() / tile_.width) * perVector;
+}
+
 bool ContractionPlan::streamsActivations() const {
   return weightsFitInCache() && batchAxes_.empty() && gates() == 1;
+}
+
+/// A lone low tile only waits for memory, which hardware reads a quarter faster in several streams
+/// than in one, and faster than prefetches can. A tile of several panels has its streams already.
+bool ContractionPlan::readsInHalves(int height) const {
+  return height <= kFewRows && !mayPack() && !weightsFitInCache() &&
+         tile_.columns() <= Target::kPanelWidth && mod(stepsPerTap(), 2) == 0;
 }
 
 /// A low tile is likely to be the only one. It has time to fetch all if it decodes its weights,

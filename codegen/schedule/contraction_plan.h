@@ -38,8 +38,11 @@ class ContractionPlan {
   bool weightsFitInCache() const;
   /// They share the tiles evenly.
   ir::Index chooseBands() const;
+  ir::Index cyclesPerUnit(ir::Index bands) const;
   /// With small weights, it is the other tensors that would be waited for.
   bool streamsActivations() const;
+  /// Whether a tile of `height` reads its weights as two streams, in place of prefetching.
+  bool readsInHalves(int height) const;
   int64_t tilesThatPrefetch(int height) const;
 
   const KernelForm& form_;

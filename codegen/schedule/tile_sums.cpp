@@ -51,6 +51,15 @@ void TileSums::add(Index steps, const Operand& left, const Operand& right,
   for (int64_t k = 0; k < rest.constant().value_or(0); ++k) last(k);
 }
 
+void TileSums::addInHalves(Index steps, const Operand& left, const Operand& right) {
+  const auto inHalves = [&](const Operand& operand) {
+    return [&](int which, Index step) {
+      return operand(which, mod(step, 2) * floorDiv(steps, 2) + floorDiv(step, 2));
+    };
+  };
+  add(steps, inHalves(left), inHalves(right));
+}
+
 /// The right operand is loaded first and the left one a row at a time, so that nothing spills.
 void TileSums::addStep(const Set& set, Index step, const Operand& left,
                        const Operand& right) const {

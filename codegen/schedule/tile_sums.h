@@ -22,6 +22,8 @@ class TileSums {
   /// `beforeRound` is told the first step of each whole round.
   void add(ir::Index steps, const Operand& left, const Operand& right,
            const std::function<void(ir::Index step)>& beforeRound = {});
+  /// The same, going through the two halves of the steps side by side.
+  void addInHalves(ir::Index steps, const Operand& left, const Operand& right);
 
   int stepsPerRound() const;
 
