@@ -27,7 +27,8 @@ std::optional<Rounded> asRounded(Scalar code) {
   const DType type = code.type();
   if (!code.is(Arithmetic::Cast) || (type != DType::I8 && type != DType::U8)) return std::nullopt;
   Scalar whole = code.argument(0), offset = Scalar::real(DType::F32, 0);
-  if (whole.type() != DType::F32) return std::nullopt;
+  if (whole.kind() == Scalar::Kind::Select) whole = whole.argument(1);
+  if (whole.type() != DType::F32 || castToCode(whole, type) != code) return std::nullopt;
   if (whole.is(Arithmetic::Add)) {
     offset = whole.argument(1);
     whole = whole.argument(0);
@@ -39,12 +40,10 @@ std::optional<Rounded> asRounded(Scalar code) {
   const auto stepsTo = [&](Number end) {
     return cast(Scalar::constant(type, end), DType::F32) - offset;
   };
-  const Scalar steps = whole.argument(0);
-  const Scalar raised = apply(Arithmetic::Max, steps, stepsTo(Number::lowest(type)));
-  const Scalar limited = apply(Arithmetic::Min, raised, stepsTo(Number::highest(type)));
-  // The code of a NaN is 0.
-  const Scalar kept = select(equal(steps, steps), limited, stepsTo({}));
-  return Rounded{kept + Scalar::real(DType::F32, kShifter), zero};
+  const Scalar low = stepsTo(Number::lowest(type)), high = stepsTo(Number::highest(type));
+  const Scalar steps = whole.argument(0), raised = select(less(low, steps), steps, low);
+  const Scalar limited = select(less(raised, high), raised, high);
+  return Rounded{limited + Scalar::real(DType::F32, kShifter), zero};
 }
 
 }  // namespace

@@ -230,6 +230,12 @@ Scalar cast(Scalar value, DType type) {
   return intern({.kind = Kind::Apply, .type = type, .op = Arithmetic::Cast, .arguments = {value}});
 }
 
+Scalar castToCode(Scalar value, DType type) {
+  if (Number::lowest(type).bits == 0) return cast(value, type);
+  const Scalar lowest = cast(Scalar::constant(type, Number::lowest(type)), value.type());
+  return cast(select(less(lowest, value), value, lowest), type);
+}
+
 Scalar bitcast(Scalar value, DType type) {
   if (bitWidth(value.type()) != bitWidth(type)) {
     throw CompileError(fmt::format("'bitcast' needs types of one width, not {} and {}",

@@ -159,6 +159,13 @@ def test_quantize_linear(dtype, shape, attributes, random):
     assert_agrees("QuantizeLinear", x, scale, whole(random, dtype, *shape), **attributes)
 
 
+@pytest.mark.parametrize("dtype", [U8, I8, np.int16, np.uint16])
+def test_a_nan_is_quantised_to_the_lowest_code(dtype):
+    arguments = ("QuantizeLinear", F32([np.nan, np.inf, -np.inf] * 13), F32(0.5), dtype(5))
+    assert_agrees(*arguments)
+    assert run(*arguments)[0][0] == np.iinfo(dtype).min
+
+
 @pytest.mark.parametrize("dtype", [I8, np.uint16, ml_dtypes.int4, ml_dtypes.uint4])
 def test_dequantize_linear_in_blocks(dtype, random):
     x, zeros = whole(random, dtype, 37, 5), whole(random, dtype, 3, 5)
