@@ -8,8 +8,15 @@ namespace onnx2so::ir {
 
 enum class Architecture : uint8_t { X86_64, AArch64 };
 
-/// The instruction, if any, that adds four products of bytes to each 32-bit lane.
-enum class ByteDot : uint8_t { None, UnsignedBySigned, SignedBySigned };
+/// How, if at all, a machine adds four products of bytes to each 32-bit lane.
+enum class ByteDot : uint8_t {
+  None,
+  /// By one instruction.
+  UnsignedBySigned,
+  SignedBySigned,
+  /// Unsigned by signed, in pairs that saturate at 16 bits. A kernel checks first that none will.
+  SaturatingPairs,
+};
 
 /// The machine that code is made for. "codegen/llvm/cpu.h" describes real ones.
 struct Target {
@@ -37,6 +44,12 @@ struct Target {
   static constexpr int64_t kPanelWidth = 16;
   /// Within a panel of bytes, this many steps of a sum lie together for each column.
   static constexpr int64_t kBytesPerDot = 4;
+  /// The check of ByteDot::SaturatingPairs takes this many at a time.
+  static constexpr int64_t kBytesPerCheck = 32;
+
+  bool hasDotInstruction() const {
+    return byteDot == ByteDot::UnsignedBySigned || byteDot == ByteDot::SignedBySigned;
+  }
 };
 
 }  // namespace onnx2so::ir

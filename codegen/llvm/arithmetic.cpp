@@ -37,7 +37,8 @@ class ComputeEmitter {
     switch (op) {
       case Primitive::Read: return b_.CreateLoad(resultType_, x_[0]);
       case Primitive::MulAdd: return b_.CreateIntrinsic(resultType_, intrinsic::fmuladd, x_);
-      case Primitive::Dot: break;
+      case Primitive::Dot:
+      case Primitive::PairProducts: break;
       case Primitive::WidenHalves: return widenHalves();
       case Primitive::Select: return b_.CreateSelect(x_[0], x_[1], x_[2]);
       case Primitive::Bitcast: return b_.CreateBitCast(x_[0], resultType_);

@@ -97,6 +97,8 @@ ir::Target targetForCpu(Architecture architecture, const std::string& name) {
   target.widensHalves = !isX86 || cpu->checkFeatures("+f16c");
   if (isX86 && cpu->checkFeatures(hasAvx512 ? "+avx512vnni" : "+avxvnni")) {
     target.byteDot = ir::ByteDot::UnsignedBySigned;
+  } else if (isX86 && cpu->checkFeatures("+avx2")) {
+    target.byteDot = ir::ByteDot::SaturatingPairs;
   } else if (!isX86 && cpu->checkFeatures("+dotprod")) {
     target.byteDot = ir::ByteDot::SignedBySigned;
   }

@@ -1,6 +1,6 @@
 // Without an instruction for it, the even and the odd bytes are each extended to 16 bits where they
-// lie, and multiplied in pairs. x86 could multiply pairs of bytes directly (pmaddubsw), but that
-// saturates, which is why other engines' answers differ from one CPU to the next.
+// lie, and multiplied in pairs. x86 can multiply pairs of bytes directly (pmaddubsw), but that
+// saturates, so it is a primitive of its own.
 
 #include "codegen/llvm/dot_emitter.h"
 
@@ -50,6 +50,23 @@ Value* DotEmitter::emit(Factor a, Factor b, Value* sums) const {
     sums = builder_.CreateAdd(sums, multiplyPairs(left, extended(b, odd)));
   }
   return sums;
+}
+
+Value* DotEmitter::pairProducts(Value* unsignedBytes, Value* signedBytes) const {
+  const unsigned words = lanesOf(signedBytes) / 4;
+  if (pairLanes_ >= 8 && words <= pairLanes_) {
+    return builder_.CreateIntrinsic(
+        llvm::FixedVectorType::get(builder_.getInt16Ty(), 2 * words),
+        byLanes(words, intrinsic::x86_ssse3_pmadd_ub_sw_128, intrinsic::x86_avx2_pmadd_ub_sw,
+                intrinsic::x86_avx512_pmaddubs_w_512),
+        {unsignedBytes, signedBytes});
+  }
+  const auto products = [&](bool odd) {
+    Value* left = extended({unsignedBytes, false}, odd);
+    return builder_.CreateMul(left, extended({signedBytes, true}, odd));
+  };
+  Value* even = products(false);
+  return builder_.CreateBinaryIntrinsic(intrinsic::sadd_sat, even, products(true));
 }
 
 intrinsic::ID DotEmitter::byteDotFor(bool aIsSigned, bool bIsSigned, unsigned lanes) const {

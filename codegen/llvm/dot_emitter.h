@@ -18,6 +18,8 @@ class DotEmitter {
   DotEmitter(llvm::IRBuilder<>& builder, const ir::Target& target);
 
   llvm::Value* emit(Factor a, Factor b, llvm::Value* sums) const;
+  /// loop::Primitive::PairProducts
+  llvm::Value* pairProducts(llvm::Value* unsignedBytes, llvm::Value* signedBytes) const;
 
  private:
   llvm::Intrinsic::ID byteDotFor(bool aIsSigned, bool bIsSigned, unsigned lanes) const;

@@ -69,14 +69,18 @@ class KernelEmitter {
   void operator()(const loop::Compute& s) {
     llvm::SmallVector<Value*> operands;
     for (const loop::Register& operand : s.operands) operands.push_back(valueOf(operand));
-    if (s.op != decltype(s.op)(loop::Primitive::Dot)) {
-      registers_[s.result.id] = emitCompute(b_, target_, s, operands);
-      return;
+    Value*& result = registers_[s.result.id];
+    if (s.op == decltype(s.op)(loop::Primitive::Dot)) {
+      result = dots().emit({operands[0], isSigned(s.operands[0].type)},
+                           {operands[1], isSigned(s.operands[1].type)}, operands[2]);
+    } else if (s.op == decltype(s.op)(loop::Primitive::PairProducts)) {
+      result = dots().pairProducts(operands[0], operands[1]);
+    } else {
+      result = emitCompute(b_, target_, s, operands);
     }
-    if (!dots_) dots_.emplace(b_, target_);
-    registers_[s.result.id] = dots_->emit({operands[0], isSigned(s.operands[0].type)},
-                                          {operands[1], isSigned(s.operands[1].type)}, operands[2]);
   }
+
+  const DotEmitter& dots() { return dots_ ? *dots_ : dots_.emplace(b_, target_); }
 
   void operator()(const loop::Declare& s) {
     BasicBlock& entry = function_.getEntryBlock();

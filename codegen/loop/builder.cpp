@@ -220,6 +220,11 @@ Value mulAdd(Value a, Value b, Value c) {
   return ir::isFloat(a.type) ? lanewise(Primitive::MulAdd, a.type, {a, b, c}) : a * b + c;
 }
 
+Value pairProducts(Value a, Value b) {
+  ONNX2SO_CHECK(a.type == DType::U8 && b.type == DType::I8 && a.lanes == b.lanes);
+  return a.builder->compute(Primitive::PairProducts, DType::I16, a.lanes / 2, {a, b});
+}
+
 Value select(Value condition, Value ifTrue, Value ifFalse) {
   return lanewise(Primitive::Select, ifTrue.type, {condition, ifTrue, ifFalse});
 }

@@ -106,6 +106,7 @@ Value cast(Value value, DType type);
 Value bitcast(Value value, DType type);
 /// If `a` and `b` are narrower than `c`, this is Primitive::Dot.
 Value mulAdd(Value a, Value b, Value c);
+Value pairProducts(Value a, Value b);
 Value select(Value condition, Value ifTrue, Value ifFalse);
 Value all(Value condition);
 Value insert(Value vector, Value element, Index lane);

@@ -41,9 +41,10 @@ enum class Primitive : uint8_t {
   /// a * b + c, rounded once where the machine can.
   MulAdd,
   /// (a, b, c): each I32 lane of c, plus the products of the four bytes or two I16 that a and b
-  /// have
-  /// in its place. Nothing saturates.
+  /// have in its place. Nothing saturates.
   Dot,
+  /// (U8, I8): the sums of neighbouring products, saturated to I16.
+  PairProducts,
   /// The F32 that a U16 stands for as an F16. Only for a target that `widensHalves`.
   WidenHalves,
   Select,

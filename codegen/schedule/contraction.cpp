@@ -20,6 +20,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/schedule/checked_products.h"
 #include "codegen/schedule/contraction_plan.h"
 #include "codegen/schedule/element_emitter.h"
 #include "codegen/schedule/lanes.h"
@@ -51,6 +52,8 @@ class ContractionSchedule : ContractionPlan {
     }
     if (!finishesInRegisters()) sums_ = builder().allocate(element(), blockRows * unitColumns());
     if (redirectsPadding()) zeros_ = allocateZeros();
+    if (checksProducts())
+      checked_.emplace(builder(), tile_, product(tapExtents()), stepsPerTap().value());
 
     Shape units = extentsOf(batchAxes_);
     const Index bands = chooseBands();
@@ -147,11 +150,28 @@ class ContractionSchedule : ContractionPlan {
     return packed_->after(linearize(taps, tapExtents()) * stepsPerTap());
   }
 
+  /// Those of one tap of the current panel.
+  TileSums::Operand weightVectors(const Point& taps, bool isPacked) {
+    if (isPacked)
+      return [=, this](int v, Index step) { return packedAt(taps).load(builder(), v, step); };
+    const ComputedMatrix weights = weightsAt(taps);
+    weights.hoist(emitter_, tile_, firstColumn_);
+    return [=, this](int v, Index step) {
+      return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
+    };
+  }
+
   void beginPanel(Index firstColumn) {
     firstColumn_ = firstColumn;
     emitter_.when(packs(), [&] {
       builder().loops(tapExtents(), [&](const Point& taps) {
         packedAt(taps).pack(emitter_, weightsAt(taps), firstColumn_);
+      });
+    });
+    if (!checked_) return;
+    emitter_.when(mayPack() ? packs() : nonNegative(rows() - kFewRows - 1), [&] {
+      builder().loops(tapExtents(), [&](const Point& taps) {
+        checked_->measure(linearize(taps, tapExtents()), weightVectors(taps, mayPack()));
       });
     });
   }
@@ -180,42 +200,45 @@ class ContractionSchedule : ContractionPlan {
     builder().loops(tapExtents(), [&](const Point& taps) {
       std::vector<InputRow> inputs;
       for (int r = 0; r < tile.height; ++r) inputs.push_back(inputRow(tile.firstRow + r, taps));
-      const ComputedMatrix weights = weightsAt(taps);
-      if (!isPacked) weights.hoist(emitter_, tile_, firstColumn_);
-      const auto weight = [&](int v, Index step) {
-        if (isPacked) return packedAt(taps).load(builder(), v, step);
-        return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
+      const auto elements = [&](int r, Index k, int lanes) { return inputs[r](k, lanes); };
+      const auto input = [&](int r, Index step) {
+        return elements(r, step * tile_.products, tile_.products);
       };
-      const auto input = [&](int r, Index step) { return inputs[r](step * tile_.products); };
-      if (readsInHalves(tile.height)) return totals.addInHalves(stepsPerTap(), input, weight);
-      const Index before = linearize(taps, tapExtents()) * stepsPerTap();
+      const TileSums::Operand weight = weightVectors(taps, isPacked);
+      const Index tap = linearize(taps, tapExtents()), before = tap * stepsPerTap();
       const auto prefetch = [&](Index step) {
         const int count = totals.stepsPerRound();
         prefetchNextPanel(min(placeInUnit, tiles - 1) * steps() + before + step, count, tiles);
         if (tile.height > kFewRows) streams_.prefetch(placeInUnit * steps() + before + step, count);
       };
-      totals.add(stepsPerTap(), input, weight, prefetch);
+      if (checked_ && tile.height > kFewRows && isPacked == mayPack()) {
+        checked_->add(totals, tap, elements, weight, prefetch);
+      } else if (readsInHalves(tile.height)) {
+        totals.addInHalves(stepsPerTap(), input, weight);
+      } else {
+        totals.add(stepsPerTap(), input, weight, prefetch);
+      }
     });
     return totals;
   }
 
-  /// Gives the elements of one step, from k on, of one row of the input for one tap.
-  using InputRow = std::function<loop::Value(Index k)>;
+  /// Gives so many elements, from k on, of one row of the input for one tap.
+  using InputRow = std::function<loop::Value(Index k, int lanes)>;
 
   InputRow inputRow(Index row, const Point& taps) {
     if (!zeros_) {
       const Point point = pointAt(row, firstColumn_, taps, innerAxis());
       const Scalar input = guard(allOf(tiled_.conditions, point), at(factors_.input, point),
                                  Scalar::integer(factors_.input.type(), 0));
-      return [=, this](Index k) {
-        return emitter_.emit(Substitution().set(innerAxis(), k + laneAxis(tile_.products))(input));
+      return [=, this](Index k, int lanes) {
+        return emitter_.emit(Substitution().set(innerAxis(), k + laneAxis(lanes))(input));
       };
     }
     const Point start = pointAt(row, firstColumn_, taps);
     const loop::Value test = emitter_.emit(allOf(tiled_.conditions, start));
     const Address address =
         builder().choose(test, emitter_.addressOf(at(factors_.input, start)), *zeros_);
-    return [=, this](Index k) { return builder().load(address + k, tile_.products); };
+    return [=, this](Index k, int lanes) { return builder().load(address + k, lanes); };
   }
 
   /// Each round of so many `tiles`, which begins with their `step`, fetches an even share.
@@ -297,6 +320,7 @@ class ContractionSchedule : ContractionPlan {
   /// Scratch, where it is needed: a panel of weights, a block's sums, and a row of zeros.
   std::optional<Panel> packed_;
   std::optional<Address> sums_, zeros_;
+  std::optional<CheckedProducts> checked_;
   /// The unit that is being emitted, its first column, and that of its current panel.
   Point batch_;
   Index unitStart_, firstColumn_;

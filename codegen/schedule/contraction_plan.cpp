@@ -88,6 +88,13 @@ bool ContractionPlan::redirectsPadding() const {
          strideOf(form().offsetOf(factors_.input), innerAxis()) == Index(1);
 }
 
+bool ContractionPlan::checksProducts() const {
+  const int64_t depth = stage_.extents.back().constant().value_or(0);
+  return target_.byteDot == ByteDot::SaturatingPairs && factors_.input.type() == DType::U8 &&
+         factors_.weight.type() == DType::I8 && tile_.products == Target::kBytesPerDot &&
+         depth > 0 && depth % Target::kBytesPerCheck == 0;
+}
+
 bool ContractionPlan::weightsFitInCache() const {
   Index bytes = 0;
   for (const auto& [load, perColumn] : factors_.panels)

@@ -35,6 +35,8 @@ class ContractionPlan {
   bool hasWholePanels() const;
   bool finishesInRegisters() const;
   bool redirectsPadding() const;
+  /// Whether tiles of over `kFewRows` are summed by CheckedProducts.
+  bool checksProducts() const;
   bool weightsFitInCache() const;
   /// They share the tiles evenly.
   ir::Index chooseBands() const;

@@ -32,21 +32,21 @@ TileSums::TileSums(loop::Builder& builder, const RegisterTile& tile, int height,
   }
 }
 
-/// Pairs are added by an instruction of their own. LLVM would reorder a chain of those, and spill.
+/// LLVM would reorder a chain of additions of pairs, and spill.
 int TileSums::stepsPerRound() const {
-  return tile_.products == 2 ? static_cast<int>(sets_.size()) : kUnroll;
+  return tile_.addsPairs ? static_cast<int>(sets_.size()) : kUnroll;
 }
 
 void TileSums::add(Index steps, const Operand& left, const Operand& right,
-                   const std::function<void(Index)>& beforeRound) {
+                   const BeforeRound& beforeRound, Pairs pairs) {
   const int perRound = stepsPerRound();
   const Index rounds = floorDiv(steps, perRound), rest = mod(steps, perRound);
   builder_->loop(rounds, [&](Index round) {
     if (beforeRound) beforeRound(round * perRound);
     for (int u = 0; u < perRound; ++u)
-      addStep(sets_[u % sets_.size()], round * perRound + u, left, right);
+      addStep(sets_[u % sets_.size()], round * perRound + u, left, right, pairs);
   });
-  const auto last = [&](Index k) { addStep(sets_[0], rounds * perRound + k, left, right); };
+  const auto last = [&](Index k) { addStep(sets_[0], rounds * perRound + k, left, right, pairs); };
   if (!rest.isConstant()) builder_->loop(0, rest, perRound, last);
   for (int64_t k = 0; k < rest.constant().value_or(0); ++k) last(k);
 }
@@ -61,8 +61,8 @@ void TileSums::addInHalves(Index steps, const Operand& left, const Operand& righ
 }
 
 /// The right operand is loaded first and the left one a row at a time, so that nothing spills.
-void TileSums::addStep(const Set& set, Index step, const Operand& left,
-                       const Operand& right) const {
+void TileSums::addStep(const Set& set, Index step, const Operand& left, const Operand& right,
+                       Pairs pairs) const {
   const auto factor = [&](Value value) { return tile_.products == 1 ? cast(value, type_) : value; };
   std::vector<Value> vectors;
   for (int v = 0; v < tile_.vectors; ++v)
@@ -71,7 +71,12 @@ void TileSums::addStep(const Set& set, Index step, const Operand& left,
     const Value row = repeated(splat(factor(left(r, step)), tile_.products), tile_.width);
     for (int v = 0; v < tile_.vectors; ++v) {
       const loop::Variable& sum = set[r * tile_.vectors + v];
-      sum.set(mulAdd(row, vectors[v], sum.get()));
+      if (pairs == Pairs::Exact) {
+        sum.set(mulAdd(row, vectors[v], sum.get()));
+      } else {
+        const Value products = pairProducts(row, vectors[v]);
+        sum.set(mulAdd(products, products.like(1), sum.get()));
+      }
     }
   }
 }

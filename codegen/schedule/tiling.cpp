@@ -37,11 +37,12 @@ RegisterTile registerTileFor(const Target& target, ir::DType type, Index columns
   // product if it is not added at once.
   const bool isBytes = products == Target::kBytesPerDot;
   const bool isOneStep =
-      isBytes ? target.byteDot != ir::ByteDot::None : target.hasFusedMultiplyAdd && isFloat(type);
+      isBytes ? target.hasDotInstruction() : target.hasFusedMultiplyAdd && isFloat(type);
   int spare = vectors + (isOneStep ? 1 : 2);
   // Bytes that are widened first take twice the registers.
   if (isBytes && !isOneStep) spare *= 2;
-  return {std::min((target.vectorRegisters - spare) / vectors, kMaxRows), vectors, width, products};
+  const int rows = std::min((target.vectorRegisters - spare) / vectors, kMaxRows);
+  return {rows, vectors, width, products, products > 1 && !isOneStep};
 }
 
 RegisterTile widestTileFor(const Target& target, ir::DType type) {

@@ -16,6 +16,8 @@ struct RegisterTile {
   int width;
   /// The products that one step adds to each lane; see ir::productsPerLane.
   int products = 1;
+  /// Whether the machine multiplies them in pairs, and adds those by another instruction.
+  bool addsPairs = false;
 
   int columns() const { return vectors * width; }
 };

@@ -116,6 +116,11 @@ struct Product {
   Factor input, weights;
 };
 
+bool multipliesBytes(const Target& target, Index depth) {
+  if (target.byteDot != ByteDot::SaturatingPairs) return target.hasDotInstruction();
+  return depth.isConstant() && mod(depth, Target::kBytesPerCheck) == 0;
+}
+
 std::optional<Product> productOf(const Operation& op, const Target& target) {
   if (anchorOf(op) != Anchor::Contraction) return std::nullopt;
   const DType type = op.tensorType().element;
@@ -130,12 +135,12 @@ std::optional<Product> productOf(const Operation& op, const Target& target) {
     return std::nullopt;
   }
   Product bytes{*input, *weights};
-  const bool isUnsigned = target.byteDot == ByteDot::UnsignedBySigned;
+  const bool isUnsigned = target.byteDot != ByteDot::SignedBySigned;
   bytes.input.storage = storageOf(input->coded, isUnsigned ? DType::U8 : DType::I8);
   bytes.weights.storage = storageOf(weights->coded, DType::I8);
   // The sums of a convolution's inputs would be another convolution.
-  const bool takesBytes =
-      target.byteDot != ByteDot::None && (op.is<Matmul>() || bytes.weights.isCentred());
+  const bool takesBytes = multipliesBytes(target, input->shape[input->depthAxis]) &&
+                          (op.is<Matmul>() || bytes.weights.isCentred());
   return takesBytes ? bytes : Product{*input, *weights};
 }
 

@@ -85,8 +85,8 @@ double rateOf(const Target& target, DType type) {
   const double lanes = target.vectorBytes / 4.0 * (target.splitsVectors ? 1 : 2);
   if (isFloat(type)) return lanes;
   // Without dot products, another instruction has to add them.
-  return lanes * productsPerLane(target, type, type, DType::I32, Target::kBytesPerDot) *
-         (target.byteDot == ByteDot::None ? 0.7 : 1);
+  if (!target.hasDotInstruction()) return lanes * (byteSize(type) == 1 ? 1.7 : 1.4);
+  return lanes * productsPerLane(target, type, type, DType::I32, Target::kBytesPerDot);
 }
 
 /// Cycles on one core for `products` multiplications of `type`, by `bytes` of weights. Those come
@@ -101,7 +101,7 @@ double cyclesToContract(const Target& target, DType type, double products, doubl
 std::map<double, Method> cheaperMethods(const Operation& op, const Target& target) {
   // The direct method is favoured, since it is smaller and more exact.
   constexpr double kFavour = 0.9;
-  // Bytes that a machine multiplies as they are may grow only so far.
+  // Bytes that a machine multiplies by one instruction may grow only so far.
   constexpr double kMostForBytes = 2e6;
   const auto size = [](Index index) { return static_cast<double>(nominal(index)); };
   const auto& [given, filters, layout] = op.operands[1]->tensorType();
@@ -122,7 +122,7 @@ std::map<double, Method> cheaperMethods(const Operation& op, const Target& targe
     const double cycles = cyclesToContract(target, type, values * pairs, bytes) +
                           method.cyclesPerValue * values * channels;
     if (method.stride == op.as<Conv>()->window[0].stride && cycles < kFavour * direct &&
-        (given == type || bytes <= kMostForBytes)) {
+        (given == type || !target.hasDotInstruction() || bytes <= kMostForBytes)) {
       methods.emplace(cycles, method);
     }
   }

@@ -1,5 +1,6 @@
 #include "codegen/compile_engine.h"
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -57,6 +58,21 @@ TEST(CompileEngine, RefusesAnUnknownCpu) {
               failsWith("'neoverse-n1' is not a CPU of x86_64"));
   EXPECT_THAT([] { codegen::targetForCpu(Architecture::X86_64, "pentium4"); },
               failsWith("pentium4"));
+}
+
+TEST(CompileEngine, MultipliesBytesInPairsWithoutVnni) {
+  const Module product = moduleOf([](Builder& b) {
+    const Tensor x = cast(input(b, {24, 64}, DType::U8), DType::I32);
+    return std::vector{matmul(x, cast(input(b, {64, 64}, DType::I8), DType::I32))};
+  });
+  for (const auto& [cpu, vector] : {std::pair("haswell", "%ymm"), std::pair("skx", "%zmm")}) {
+    const Target target = codegen::targetForCpu(Architecture::X86_64, cpu);
+    CompileEngine engine(target);
+    lowerAll(engine, optimized(product, 3, target));
+    const std::string assembly =
+        fmt::to_string(fmt::join(engine.emit(codegen::CodeFormat::Assembly), ""));
+    EXPECT_THAT(assembly, testing::HasSubstr(fmt::format("vpmaddubsw\t{}", vector)));
+  }
 }
 
 struct InstructionSet {

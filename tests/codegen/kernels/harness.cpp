@@ -32,7 +32,7 @@ std::vector<Machine> machines() {
   const char* baseline = architecture == Architecture::X86_64 ? "x86-64" : "generic";
   return {{"Host", hostTarget()},
           {"Baseline", codegen::targetForCpu(architecture, baseline)},
-          {"Avx2", hostWith(32, 16, ByteDot::None)},
+          {"Avx2", hostWith(32, 16, ByteDot::SaturatingPairs)},
           {"Avx512", hostWith(64, 32, ByteDot::UnsignedBySigned)},
           {"Neon", hostWith(16, 32, ByteDot::SignedBySigned)}};
 }

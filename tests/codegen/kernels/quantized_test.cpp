@@ -109,7 +109,7 @@ TEST_P(Schedules, MatmulOfCodes) {
 
 TEST_P(Schedules, ConvolutionOfCodes) {
   const auto product = [](Operands& operands, Dice& dice, SizeDrawer& drawer) {
-    const int64_t groups = dice.pick({1, 1, 1, 2}), channels = dice.pick({1, 3, 8, 13, 20});
+    const int64_t groups = dice.pick({1, 1, 1, 2}), channels = dice.pick({1, 3, 8, 13, 20, 32});
     const Window window = drawWindow(dice, drawer, groups * channels);
     Shape filters{groups * dice.pick({1, 5, 16, 32}), channels};
     filters.insert(filters.end(), window.taps.begin(), window.taps.end());
@@ -117,6 +117,46 @@ TEST_P(Schedules, ConvolutionOfCodes) {
     return conv(x, operands.weights(filters, 0), window.axes, groups);
   };
   forEachSeed(10, [&](Dice& dice, int level) { expectExact(product, dice, target(), level); });
+}
+
+/// The codes are small but for a few pairs of neighbours, whose products sum to either side of what
+/// 16 bits hold. So stretches that may be summed in saturating pairs lie among those that may not.
+TEST_P(CpuSchedules, PairsOfCodesAtTheEdgeOfSaturating) {
+  struct Pair {
+    int64_t input, weights[2];
+  };
+  constexpr Pair kPairs[] = {{255, {64, 64}},     {255, {64, 65}},     {255, {-64, -65}},
+                             {128, {-128, -128}}, {129, {-128, -128}}, {129, {127, 127}},
+                             {130, {127, 127}},   {255, {127, -128}}};
+  forEachSeed(6, [&](Dice& dice, int level) {
+    const int64_t rows = dice.between(3, 14), depth = dice.pick({32, 96, 288, 768});
+    const int64_t taps = dice.pick({1, 3}), columns = dice.pick({7, 16, 48});
+    const auto small = [&](int64_t count, int64_t low) {
+      std::vector<double> codes(count);
+      for (double& code : codes) code = static_cast<double>(dice.between(low, low + 40));
+      return codes;
+    };
+    std::vector<double> x = small(depth * rows, 0), w = small(columns * depth * taps, -20);
+    for (const auto& [code, weights] : kPairs) {
+      const int64_t k = 2 * dice.between(0, depth / 2 - 1), row = dice.between(0, rows - 1);
+      const int64_t column = dice.between(0, columns - 1), tap = dice.between(0, taps - 1);
+      for (const int64_t which : {0, 1}) {
+        x[(k + which) * rows + row] = static_cast<double>(code);
+        w[(column * depth + k + which) * taps + tap] = static_cast<double>(weights[which]);
+      }
+    }
+    const auto moduleWith = [&](DType sum) {
+      return moduleOf([&](Builder& b) {
+        const Tensor image = cast(input(b, {1, depth, rows}, DType::U8), sum);
+        const Tensor filters = cast(b.constant(arrayOf(DType::I8, {columns, depth, taps}, w)), sum);
+        const WindowAxis axis{1, 1, taps / 2, taps / 2};
+        return std::vector{cast(conv(image, filters, {axis}, 1), DType::I64)};
+      });
+    };
+    const std::vector inputs{arrayOf(DType::U8, {1, depth, rows}, x)};
+    EXPECT_EQ(compile(moduleWith(DType::I32), target(), level).run(inputs),
+              interpret(moduleWith(DType::I64), inputs));
+  });
 }
 
 TEST_P(CpuSchedules, WinogradOfCodes) {
@@ -189,7 +229,7 @@ TEST_P(Schedules, RoundingToCodes) {
       for (const DType wanted : {type, DType::I16, DType::F32}) {
         results.push_back(b.map(real.shape(), [&](const Point& at) {
           const Scalar whole = apply(Arithmetic::Round, real(at));
-          const Scalar code = cast(whole + cast(zero, DType::F32), type);
+          const Scalar code = castToCode(whole + cast(zero, DType::F32), type);
           return wanted == type ? code : cast(code, wanted) - cast(zero, wanted);
         }));
       }
