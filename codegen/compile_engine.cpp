@@ -151,7 +151,9 @@ Entry CompileEngine::State::scheduleForCpu(const Form& form) const {
   Kernel kernel{.name = fmt::format("{}_{}{}", kind, entries.size(), suffix),
                 .symbols = symbolsOf(program),
                 .tasks = program.tasks,
+                .phases = program.phases,
                 .scratchBytes = program.scratchBytes,
+                .commonBytes = program.commonBytes,
                 .isSlow = kind == kUntiled};
   return {form, std::move(program), std::move(kernel)};
 }
@@ -198,8 +200,10 @@ Kernel CompileEngine::lower(const ir::Function& function) {
   Kernel kernel = serial ? state_->lower(*serial, function.onGpu)
                          : state_->lower(formOf(canonical.function), function.onGpu);
   kernel.symbols = canonical.restore(kernel.symbols);
-  for (ir::Index* size : {&kernel.tasks, &kernel.scratchBytes, &kernel.flops, &kernel.bytes})
+  for (ir::Index* size : {&kernel.tasks, &kernel.phases, &kernel.scratchBytes, &kernel.commonBytes,
+                          &kernel.flops, &kernel.bytes}) {
     *size = canonical.restore(*size);
+  }
   for (Launch& launch : kernel.launches) launch.blocks = canonical.restore(launch.blocks);
   return kernel;
 }

@@ -24,7 +24,9 @@ struct Kernel {
   /// The sizes that it takes in `dims`, in order. Most are single symbols.
   std::vector<ir::Index> symbols;
   ir::Index tasks;
+  ir::Index phases = 1;
   ir::Index scratchBytes;
+  ir::Index commonBytes;
   /// The arithmetic that it does, and the bytes of its operands and results.
   ir::Index flops;
   ir::Index bytes;

@@ -304,7 +304,7 @@ int64_t Context::scratchOffset(const Shapes& shapes) const {
 }
 
 int64_t Context::outputsOffset(const Shapes& shapes) const {
-  return scratchOffset(shapes) + shapes.scratchBytes() * threads();
+  return scratchOffset(shapes) + shapes.scratchBytes() * threads() + shapes.commonBytes();
 }
 
 int64_t Context::workspaceBytes(Outputs outputs, const Shapes& shapes) const {

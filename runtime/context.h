@@ -18,7 +18,7 @@ namespace onnx2so::runtime {
 /// Apart from its heap, sequences and state, it lives in two allocations. One holds this object and
 /// the arrays whose sizes the plan fixes. The other is the workspace, which only grows:
 ///
-///     [ arena | each thread's scratch | outputs that the caller left to the context ]
+///     [ arena | each thread's scratch | their common area | outputs left to the context ]
 ///
 /// With a device, the arena, the heap and the state are there instead.
 class Context : Pinned {

@@ -49,8 +49,8 @@ Executor::Executor(const Plan& plan, Memory& memory, Device* device, Heap& heap,
       hostBlocks_(hostBlocks),
       offloads_(plan, carver),
       slots_(carver.take<void*>(plan.slotCount)),
-      kernelBuffers_(carver.take<void*>(longest(plan.calls, &KernelCall::buffers))),
-      kernelDims_(carver.take<int64_t>(longest(plan.calls, &KernelCall::dims))),
+      kernelBuffers_(carver.take<void*>(longest(plan.calls, &KernelCall::buffers) + 1)),
+      kernelDims_(carver.take<int64_t>(longest(plan.calls, &KernelCall::dims) + 1)),
       deviceWords_(carver.take<uint64_t>(device != nullptr ? mostDeviceWords(plan) : 0)),
       key_(carver.take<uint64_t>(device != nullptr ? keyWords(plan) : 0)),
       isRepeatable_(device != nullptr && neverWaits(plan)) {}
@@ -169,13 +169,14 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
   char* scratch = scratch_;
   int64_t stride = scratchStride_;
   if (call.isSizedLate) {
-    const int64_t needed = dims_[call.scratchBytes];
-    if (dims_[call.tasks] > kMaxTasks || needed > kMaxBytes)
+    const int64_t needed = dims_[call.scratchBytes], common = dims_[call.commonBytes];
+    if (dims_[call.tasks] > kMaxTasks || max(needed, common) > kMaxBytes)
       return run.shapes.rejectAsTooLarge(run.error);
-    if (needed > stride) {
+    if (needed > stride || common > run.shapes.commonBytes()) {
       stride = alignUp(needed, kAlignment);
-      scratch = hostBlocks_.scratch(stride * run.pool.threads());
-      if (scratch == nullptr) return reportNoMemory(stride * run.pool.threads(), run.error);
+      const int64_t bytes = stride * run.pool.threads() + common;
+      scratch = hostBlocks_.scratch(bytes);
+      if (scratch == nullptr) return reportNoMemory(bytes, run.error);
     }
   }
   for (int64_t i = 0; i < call.buffers.size; ++i) kernelBuffers_[i] = slots_[call.buffers[i]];
@@ -185,9 +186,13 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
     return call.backend->run(offloads_.stateOf(call), kernelBuffers_, kernelDims_, hostBlocks_,
                              run.error);
   }
-  const bool succeeded =
-      run.pool.run({call.kernel, kernelBuffers_, kernelDims_, scratch, stride}, dims_[call.tasks]);
-  return succeeded ? ONNX2SO_OK : reportBadIndex(notes, run.error);
+  kernelBuffers_[call.buffers.size] = scratch + stride * run.pool.threads();
+  const Launch launch{call.kernel, kernelBuffers_, kernelDims_, scratch, stride};
+  for (int64_t phase = 0; phase < dims_[call.phases]; ++phase) {
+    kernelDims_[call.dims.size] = phase;
+    if (!run.pool.run(launch, dims_[call.tasks])) return reportBadIndex(notes, run.error);
+  }
+  return ONNX2SO_OK;
 }
 
 onnx2so_status Executor::queue(const KernelCall& call, StepId step, Run& run) {

@@ -22,7 +22,7 @@ class Executor {
 
   void bind(SlotId slot, const void* storage) { slots_[slot] = const_cast<void*>(storage); }
   void* storageOf(SlotId slot) const { return slots_[slot]; }
-  /// Each thread's scratch lies `stride` bytes after the previous one's.
+  /// Each thread's scratch lies `stride` bytes after the previous one's, and the common area last.
   void bindScratch(char* scratch, int64_t stride);
   void observe(onnx2so_observer observer, void* data);
   Offloads& offloads() { return offloads_; }

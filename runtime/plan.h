@@ -85,10 +85,11 @@ struct Weight {
   bool isOnHost;
 };
 
-/// Runs the tasks [firstTask, endTask), which are independent of each other and of how they are
-/// grouped. `buffers` holds the operands and then the results. `scratch` is the calling thread's,
-/// aligned to kAlignment, and is not kept between calls. Returns nonzero if an index computed from
-/// data was out of range.
+/// Runs the tasks [firstTask, endTask) of one phase, which are independent of each other and of how
+/// they are grouped. `buffers` holds the operands, the results, and an area that all threads and
+/// phases have in common. `dims` ends with the phase. `scratch` is the calling thread's, and is not
+/// kept between calls. Both areas are aligned to kAlignment. Returns nonzero if an index computed
+/// from data was out of range.
 using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* dims, void* scratch,
                                    int64_t firstTask, int64_t endTask);
 
@@ -110,9 +111,11 @@ struct KernelCall {
   Table<SlotId> buffers;
   Table<DimId> dims;
   DimId tasks;
+  DimId phases;
   DimId scratchBytes;
+  DimId commonBytes;
   Table<DimId> resultBytes;
-  /// Whether `tasks` and `scratchBytes` are known only during the run.
+  /// Whether `tasks` or the size of an area is known only during the run.
   bool isSizedLate;
   const Backend* backend;
   const void* region;

@@ -180,13 +180,14 @@ bool Shapes::measureWorkspace() {
     arenaBytes_ = max(arenaBytes_, endOf(i));
     if (arenaBytes_ > kMaxBytes) return false;
   }
-  scratchBytes_ = 0;
+  scratchBytes_ = commonBytes_ = 0;
   for (const KernelCall& call : plan_.calls) {
     if (call.isSizedLate) continue;
     scratchBytes_ = max(scratchBytes_, roomFor(dims_[call.scratchBytes]));
+    commonBytes_ = max(commonBytes_, roomFor(dims_[call.commonBytes]));
     if (dims_[call.tasks] > kMaxTasks) return false;
   }
-  return scratchBytes_ <= kMaxBytes;
+  return max(scratchBytes_, commonBytes_) <= kMaxBytes;
 }
 
 onnx2so_status Shapes::reject(const char* cause, Text& error) const {

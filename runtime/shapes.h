@@ -36,6 +36,7 @@ class Shapes {
   /// Both are multiples of kAlignment.
   int64_t arenaBytes() const { return arenaBytes_; }
   int64_t scratchBytes() const { return scratchBytes_; }
+  int64_t commonBytes() const { return commonBytes_; }
 
   /// Fails with `cause` and the symbols' values, as in "... (batch = 1, seq = 600)".
   onnx2so_status reject(const char* cause, Text& error) const;
@@ -55,6 +56,7 @@ class Shapes {
   int64_t* offsets_;
   int64_t arenaBytes_ = 0;
   int64_t scratchBytes_ = 0;
+  int64_t commonBytes_ = 0;
   bool known_ = false;
 };
 

@@ -79,7 +79,13 @@ class JitEvaluator::Kernels {
     std::vector<void*> starts;
     for (const std::span<std::byte> buffer : buffers) starts.push_back(buffer.data());
     const std::shared_ptr<std::byte> scratch = allocate(kernel.scratchBytes);
-    return codeOf(kernel)(starts.data(), nullptr, scratch.get(), 0, kernel.tasks.value()) == 0;
+    const std::shared_ptr<std::byte> common = allocate(kernel.commonBytes);
+    starts.push_back(common.get());
+    for (int64_t phase = 0; phase < kernel.phases.value(); ++phase) {
+      if (codeOf(kernel)(starts.data(), &phase, scratch.get(), 0, kernel.tasks.value()) != 0)
+        return false;
+    }
+    return true;
   }
 
   runtime::KernelFunction codeOf(const Kernel& kernel) {

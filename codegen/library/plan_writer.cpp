@@ -280,8 +280,10 @@ class PlanWriter {
     for (const ir::Index symbol : kernel.symbols) image_.append(call.dims) = dims_[symbol];
     call.tasks = dims_[kernel.tasks];
     call.scratchBytes = dims_[kernel.scratchBytes];
-    call.isSizedLate =
-        dims_.changesDuringRun(kernel.tasks) || dims_.changesDuringRun(kernel.scratchBytes);
+    call.phases = dims_[kernel.phases];
+    call.commonBytes = dims_[kernel.commonBytes];
+    for (const ir::Index size : {kernel.tasks, kernel.scratchBytes, kernel.commonBytes})
+      call.isSizedLate |= dims_.changesDuringRun(size);
     addStep(StepKind::Kernel, plan_.calls.size - 1,
             {kernel.name, originsOf(op), kernel.flops, kernel.bytes});
   }

@@ -42,6 +42,8 @@ class KernelEmitter {
     for (const ir::Index symbol : symbolsOf(program)) {
       indices_.bindVariable(symbol, item(1, b_.getInt64Ty(), place++));
     }
+    indices_.bindVariable(program.phase, item(1, b_.getInt64Ty(), place));
+    indices_.bindPointer(program.bufferCount + 1, item(0, b_.getPtrTy(), program.bufferCount));
     indices_.bindPointer(program.bufferCount, function.getArg(2));
     indices_.bindVariable(program.firstTask, function.getArg(3));
     indices_.bindVariable(program.endTask, function.getArg(4));

@@ -16,7 +16,7 @@ namespace onnx2so::codegen {
 ///     int32_t name(void* const* buffers, const int64_t* dims, void* scratch,
 ///                  int64_t firstTask, int64_t endTask)
 ///
-/// where `dims` holds the values of `symbolsOf(program)`.
+/// where `dims` holds the values of `symbolsOf(program)`; see runtime::KernelFunction.
 void emitKernel(const loop::Program& program, const std::string& name, const ir::Target& target,
                 llvm::Module& module);
 

@@ -48,10 +48,11 @@ void Variable::set(Value value) const {
   declared_.builder->append(Assign{declared_, splat(value, declared_.lanes)});
 }
 
-Builder::Builder(int bufferCount) : pointers_(bufferCount + 1) {
+Builder::Builder(int bufferCount) : pointers_(bufferCount + 2) {
   program_.bufferCount = bufferCount;
   program_.firstTask = newAxis(int64_t{1} << 40);
   program_.endTask = newAxis(int64_t{1} << 40);
+  program_.phase = newAxis(INT32_MAX);
   open_.push_back({blocks_++, {}});
 }
 
@@ -124,11 +125,19 @@ Address Builder::choose(Value condition, const Address& ifTrue, const Address& i
   return {pointers_++, ifTrue.element};
 }
 
-Address Builder::allocate(DType element, Index count) {
+Address Builder::carve(int pointer, Index& usedBytes, DType element, Index count) {
   const int width = ir::byteSize(element);
-  const Address start{program_.bufferCount, element, floorDiv(program_.scratchBytes, width)};
-  program_.scratchBytes = program_.scratchBytes + ceilDiv(count * width, kLineBytes) * kLineBytes;
+  const Address start{pointer, element, floorDiv(usedBytes, width)};
+  usedBytes = usedBytes + ceilDiv(count * width, kLineBytes) * kLineBytes;
   return start;
+}
+
+Address Builder::allocate(DType element, Index count) {
+  return carve(program_.bufferCount, program_.scratchBytes, element, count);
+}
+
+Address Builder::allocateCommon(DType element, Index count) {
+  return carve(program_.bufferCount + 1, program_.commonBytes, element, count);
 }
 
 void Builder::loop(Index begin, Index end, Index extent, const std::function<void(Index)>& body) {

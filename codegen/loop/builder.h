@@ -54,6 +54,8 @@ class Builder {
   Address choose(Value condition, const Address& ifTrue, const Address& ifFalse);
   /// Sets `count` elements of the thread's scratch area aside, for this kernel's whole call.
   Address allocate(DType element, Index count);
+  /// The same in the area that all threads have in common, for all the phases.
+  Address allocateCommon(DType element, Index count);
 
   /// Loops over [begin, end), which lies within [0, extent).
   void loop(Index begin, Index end, Index extent, const std::function<void(Index)>& body);
@@ -73,6 +75,7 @@ class Builder {
   /// The range of tasks that a call runs.
   Index firstTask() const { return program_.firstTask; }
   Index endTask() const { return program_.endTask; }
+  Index phase() const { return program_.phase; }
   Program finish(Index tasks);
 
   /// Whether the machine has instructions that convert between F16 and F32.
@@ -90,6 +93,7 @@ class Builder {
   void append(Kind statement);
   Value newRegister(DType type, int lanes);
   Index newAxis(Index extent);
+  static Address carve(int pointer, Index& usedBytes, DType element, Index count);
   Block nested(const Body& body);
 
   Program program_;

@@ -25,7 +25,7 @@ struct Register {
 };
 
 /// `offset` elements past a pointer. Pointers are numbered: the kernel's buffers, then its scratch
-/// area, then those that `ChoosePointer` makes.
+/// area and its common area, then those that `ChoosePointer` makes.
 struct Address {
   int pointer = 0;
   DType element = DType::F32;
@@ -165,15 +165,17 @@ struct Statement {
 };
 
 /// A kernel. Its work is cut into `tasks` independent parts, of which a call runs a range.
+/// All the tasks run once for each phase, and none begins a phase until all have ended the last.
 struct Program {
   int bufferCount = 0;
-  /// The axes that hold the range of a call.
-  Index firstTask{}, endTask{};
+  /// The axes that hold the range and the phase of a call.
+  Index firstTask{}, endTask{}, phase{};
   Block body{};
   int registerCount = 0;
 
   Index tasks{};
-  Index scratchBytes{};
+  Index phases = 1;
+  Index scratchBytes{}, commonBytes{};
 };
 
 /// The symbols that the body uses, in the order in which it first does.

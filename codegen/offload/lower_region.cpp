@@ -61,7 +61,8 @@ Kernel lowerRegion(const Operation& op, Image& image, runtime::KernelCall& call)
   ONNX2SO_CHECK(backend != nullptr);
   const OffloadedRegion region = regionOf(op, *backend);
   image.setSymbol(call.backend, "onnx2so_backend_" + callee.backend);
-  Kernel kernel{callee.name, backend->generate(region, image, call.region), 1, 0, 0, 0};
+  Kernel kernel{
+      .name = callee.name, .symbols = backend->generate(region, image, call.region), .tasks = 1};
   for (const Match& match : region.matches) kernel.flops = kernel.flops + flopsOf(match.anchor());
   for (const auto* buffers : {&op.operands, &callee.body.results}) {
     for (const Value buffer : *buffers) {

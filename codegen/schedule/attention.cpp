@@ -44,6 +44,7 @@ class AttentionSchedule {
         columns_(type_.shape.back()),
         tile_(widestTileFor(target, type_.element)),
         tiling_(rows_, tile_.rows),
+        team_(teamOf(form, attention, kTilesPerBlock * tile_.rows)),
         queries_(allocateRows(attention.depth)),
         scores_(allocateRows(attention.keys)),
         sums_(allocateRows(columns_)),
@@ -62,7 +63,7 @@ class AttentionSchedule {
 
     // A thread's next unit is usually of the same head.
     const loop::Variable packedHead(builder().valueOf(-1));
-    return forEachUnit(builder(), units, cycles, [&](const Point& unit) {
+    loop::Program program = forEachUnit(builder(), units, cycles, [&](const Point& unit) {
       batch_.assign(unit.begin(), unit.end() - 1);
       emitter_.when(packs(), [&] {
         const loop::Value head = builder().valueOf(linearize(batch_, heads));
@@ -73,13 +74,16 @@ class AttentionSchedule {
           emitBlock(tiling_.blockAt(builder(), number, kTilesPerBlock));
         });
       });
-      emitter_.when(!packs(), [&] { emitFewRows(); });
+      emitter_.when(!packs(), [&] { emitFewRows(heads); });
     });
+    if (team_.heads() > 1) program.phases = 1 + 3 * min(max(kFewestRowsToPack - rows_, 0), 1);
+    return program;
   }
 
  private:
   loop::Builder& builder() { return emitter_.builder(); }
   Scalar packs() const { return nonNegative(rows_ - kFewestRowsToPack); }
+  Index fewRows() const { return min(rows_, kFewestRowsToPack - 1); }
   Index padded(Index columns) const { return ceilDiv(columns, tile_.columns()) * tile_.columns(); }
   Index columnAxis() const { return axesOf(type_.shape).back(); }
 
@@ -87,6 +91,11 @@ class AttentionSchedule {
   ScratchRows allocateRows(Index columns) {
     const Index pitch = padded(columns) + tile_.width;
     return {builder().allocate(type_.element, pitch * kTilesPerBlock * tile_.rows), pitch};
+  }
+
+  ScratchRows allocateCommonRows(Index count, Index columns) {
+    const Index pitch = padded(columns) + loop::kLineBytes / byteSize(type_.element);
+    return {builder().allocateCommon(type_.element, pitch * count), pitch};
   }
 
   /// `key` and `k` stay as they are.
@@ -140,39 +149,66 @@ class AttentionSchedule {
     multiply(block, queries_, keys(), keys_, scores_);
     forEachRow([&](Index row, Index place) { weigh(row, scores_.at(place)); });
     multiply(block, scores_, values(), values_, sums_);
-    forEachRow([&](Index row, Index place) { finish(row, sums_.at(place)); });
+    forEachRow([&](Index row, Index place) { finish(row, sums_.from(place)); });
   }
 
-  /// The unit of the first head of a team does the work of all.
-  void emitFewRows() {
-    const Team team = teamOf(emitter_.form(), attention_, kTilesPerBlock * tile_.rows);
-    const int64_t count = team.groups * team.headsInGroup;
-    const Index head = count > 1 ? batch_.back() : 0;
+  /// The heads of a team multiply together, and each of their units takes a share of the keys:
+  ///
+  ///     phase 0   the scores of its keys, for all the heads
+  ///     phase 1   the weights of its head
+  ///     phase 2   the sums over its keys, for all the heads
+  ///     phase 3   the result of its head, from the sums of all shares
+  void emitFewRows(const Shape& heads) {
+    const int64_t count = team_.heads();
+    const Index head = count > 1 ? batch_.back() : 0, own = mod(head, count);
+    const Index leader = linearize(batch_, heads) - own, lines = product(heads) * fewRows();
+    const ScratchRows scores = allocateCommonRows(lines, attention_.keys);
+    const ScratchRows sums = allocateCommonRows(lines * count, columns_);
+
+    // A share is whole lines of the cache, so that no two threads write to one.
+    const int64_t grain = loop::kLineBytes / byteSize(type_.element);
+    const Index grains = ceilDiv(attention_.keys, grain);
+    const auto boundary = [&](Index share) {
+      return builder().let(floorDiv(share * grains, count), grains + 1) * grain;
+    };
+    const Index first = boundary(own), end = min(boundary(own + 1), attention_.keys);
+    const Index keyCount = builder().let(max(end - first, 0), attention_.keys + 1);
+
     const auto select = [&](Index place) {
-      if (count > 1) batch_.back() = floorDiv(head, count) * count + place;
+      if (count > 1) batch_.back() = head - own + place;
     };
-    const auto forEachHead = [&](const std::function<void(Index place)>& body) {
-      builder().loop(count, [&](Index place) {
-        select(place);
-        body(place);
-      });
-    };
-    const auto multiplyBy = [&](auto matrix, const ScratchRows& left, const ScratchRows& result) {
+    const auto multiplyBy = [&](const std::function<ComputedMatrix()>& matrix,
+                                const ScratchRows& left, const ScratchRows& result) {
       const auto ofGroup = [&](Index group) {
-        select(group * team.headsInGroup);
-        return (this->*matrix)();
+        select(group * team_.headsInGroup);
+        return matrix();
       };
-      multiplyInPlace(emitter_, left, team.headsInGroup, {team.groups, ofGroup}, result);
+      multiplyInPlace(emitter_, left, team_.headsInGroup, {team_.groups, ofGroup}, result);
+      select(own);
     };
-    emitter_.when(nonNegative(-mod(head, count)), [&] {
-      builder().loop(rows_, [&](Index row) {
-        forEachHead([&](Index place) { copyQuery(row, queries_.at(place)); });
-        multiplyBy(&AttentionSchedule::keys, queries_, scores_);
-        forEachHead([&](Index place) { weigh(row, scores_.at(place)); });
-        multiplyBy(&AttentionSchedule::values, scores_, sums_);
-        forEachHead([&](Index place) { finish(row, sums_.at(place)); });
+    builder().loop(0, rows_, fewRows(), [&](Index row) {
+      const Index line = row * product(heads) + leader;
+      const ScratchRows ownScores = scores.from(line, first);
+      inPhase(0, [&] {
+        builder().loop(count, [&](Index place) {
+          select(place);
+          copyQuery(row, queries_.at(place));
+        });
+        multiplyBy([&] { return keys().someColumns(first, keyCount); }, queries_, ownScores);
       });
+      inPhase(1, [&] { weigh(row, scores.at(line + own)); });
+      inPhase(2, [&] {
+        multiplyBy([&] { return values().someRows(first, keyCount); }, ownScores,
+                   sums.from((line + own) * count));
+      });
+      inPhase(3, [&] { finish(row, {sums.at(line * count + own), sums.pitch * count}, count); });
     });
+  }
+
+  /// A head that has no team needs only one phase.
+  void inPhase(int phase, const std::function<void()>& body) {
+    if (team_.heads() == 1) return body();
+    emitter_.when(within(builder().phase() - phase, 1), body);
   }
 
   void copyQuery(Index row, const Address& to) {
@@ -189,7 +225,7 @@ class AttentionSchedule {
                 const Address& start, const ScratchRows& result) {
     const bool isOneChunk = provablyLessEqual(right.depth, 2 * kStepsPerChunk);
     forEachPanel(right, start, [&](const RegisterTile& tile, const Panel& panel, Index first) {
-      const ScratchRows columns{result.at(0, first), result.pitch};
+      const ScratchRows columns = result.from(0, first);
       if (isOneChunk) return multiplyChunk(block, tile, left, panel, right.depth, columns, false);
       builder().loop(kTilesPerBlock * tile.rows, [&](Index row) {
         builder().store(columns.at(row), builder().literal(type_.element, {}, tile.columns()));
@@ -198,8 +234,7 @@ class AttentionSchedule {
         const Index done = chunk * kStepsPerChunk;
         const Index steps =
             builder().let(min(right.depth - done, kStepsPerChunk), kStepsPerChunk + 1);
-        multiplyChunk(block, tile, {left.at(0, done), left.pitch}, panel.after(done), steps,
-                      columns, true);
+        multiplyChunk(block, tile, left.from(0, done), panel.after(done), steps, columns, true);
       });
     });
   }
@@ -229,9 +264,12 @@ class AttentionSchedule {
     });
   }
 
-  void finish(Index row, const Address& sums) {
+  /// The sums are in so many `shares`.
+  void finish(Index row, const ScratchRows& sums, int64_t shares = 1) {
     forEachVector(builder(), 0, columns_, columns_, {tile_.width, 1}, [&](Index column, int lanes) {
-      const loop::Value sum = builder().load(sums + (column - laneAxis(lanes)), lanes);
+      const Index first = column - laneAxis(lanes);
+      loop::Value sum = builder().load(sums.at(0, first), lanes);
+      for (int64_t k = 1; k < shares; ++k) sum = sum + builder().load(sums.at(k, first), lanes);
       emitter_.finish(attention_.output, pointAt(row, column), {sum});
     });
   }
@@ -242,6 +280,7 @@ class AttentionSchedule {
   Index rows_, columns_;
   RegisterTile tile_;
   RowTiling tiling_;
+  Team team_;
   ScratchRows queries_, scores_, sums_;
   Address keys_, values_;
   /// The head that is being emitted.

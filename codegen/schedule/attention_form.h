@@ -31,6 +31,8 @@ std::optional<AttentionForm> attentionFormOf(const KernelForm& form);
 struct Team {
   int headsInGroup = 1;
   int64_t groups = 1;
+
+  int64_t heads() const { return groups * headsInGroup; }
 };
 
 /// It has at most `most` heads, and their number divides that of all.

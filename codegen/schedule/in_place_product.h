@@ -14,6 +14,7 @@ struct ScratchRows {
   loop::Address at(ir::Index row, ir::Index column = 0) const {
     return start + (row * pitch + column);
   }
+  ScratchRows from(ir::Index row, ir::Index column = 0) const { return {at(row, column), pitch}; }
 };
 
 /// Matrices of one shape, whose lines take turns in memory, as the heads of a KV cache do.

@@ -13,6 +13,14 @@ ir::Scalar ComputedMatrix::at(Index row, Index place) const {
   return ir::Substitution().set(k, row).set(column, place)(element);
 }
 
+ComputedMatrix ComputedMatrix::someRows(Index first, Index count) const {
+  return {at(first + k, column), k, count, column, columns};
+}
+
+ComputedMatrix ComputedMatrix::someColumns(Index first, Index count) const {
+  return {at(k, first + column), k, depth, column, count};
+}
+
 ir::Scalar ComputedMatrix::vectorAt(const RegisterTile& tile, Index step, Index first) const {
   const Index lane = laneAxis(tile.width * tile.products);
   return at(step * tile.products + mod(lane, tile.products), first + floorDiv(lane, tile.products));

@@ -67,6 +67,14 @@ MODELS = {
           y = Softmax(s) }""",
         [(ramp(90, 20) / 9000, ramp(20, 40) / 800, ints(to)) for to in (3, 0, 77, 1)],
     ),
+    "attention_to_a_late_number_of_keys": (
+        """g (float[4, 1, 8] q, float[n, 4, 8] cache, int64[1] to) => (float[] y)
+          <int64[1] zero = {0}> {
+          kept = Slice(cache, zero, to)
+          k = Transpose<perm = [1, 2, 0]>(kept)  v = Transpose<perm = [1, 0, 2]>(kept)
+          s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v) }""",
+        [(np.cos(ramp(4, 1, 8)), np.sin(ramp(900, 4, 8)), ints(to)) for to in (3, 900, 1, 70)],
+    ),
     "branches_of_different_sizes": (
         """g (bool c, float[n] x, int64[1] k) => (float[] y, float[] z) <int64[1] zero = {0}> {
           a, b = If(c) <

@@ -33,10 +33,10 @@ constexpr Table<T> tableOf(const T (&items)[Size]) {
   return {items, Size};
 }
 
-enum : DimId { Zero, Four, N, Bytes };
+enum : DimId { Zero, One, Four, N, Bytes };
 enum : SlotId { X, Between, Y };
 
-constexpr int64_t kDims[] = {0, 4, 0, 0};
+constexpr int64_t kDims[] = {0, 1, 4, 0, 0};
 constexpr Symbol kSymbols[] = {{.dim = N, .input = 0, .axis = 0, .least = 0, .most = INT64_MAX}};
 constexpr Instruction kProgram[] = {{Opcode::Mul, Bytes, N, Four}};
 constexpr DimId kShape[] = {N};
@@ -54,8 +54,9 @@ constexpr Port kInputs[] = {portOf("x", X)};
 constexpr Port kOutputs[] = {portOf("y", Y)};
 constexpr Buffer kBuffers[] = {{.bytes = Bytes, .slot = Between}};
 constexpr SlotId kChain[] = {X, Between, Y};
-constexpr KernelCall kCalls[] = {{.kernel = divideByThree, .buffers = {kChain, 2}, .tasks = N},
-                                 {.kernel = divideByThree, .buffers = {kChain + 1, 2}, .tasks = N}};
+constexpr KernelCall kCalls[] = {
+    {.kernel = divideByThree, .buffers = {kChain, 2}, .tasks = N, .phases = One},
+    {.kernel = divideByThree, .buffers = {kChain + 1, 2}, .tasks = N, .phases = One}};
 constexpr Step kSteps[] = {{StepKind::Kernel, 0}, {StepKind::Kernel, 1}};
 constexpr const char* kNodeNames[] = {"/third"};
 constexpr const char* kNodeTypes[] = {"Div"};

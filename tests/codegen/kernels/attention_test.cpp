@@ -30,7 +30,7 @@ Tensor masked(Tensor scores, Dice& dice) {
   const double low = dice.oneIn(2) ? -1e30 : -std::numeric_limits<double>::infinity();
   const Tensor noise = input(scores.builder(), {scores.dim(0), 1, scores.dim(2), scores.dim(3)});
   const Tensor mask = scores.builder().map(noise.shape(), [&](const Point& at) {
-    const Scalar isOpen = nonNegative(mod(at[2], 3) - 1) & nonNegative(at[2] + 2 - at[3]);
+    const Scalar isOpen = nonNegative(1 - mod(at[2], 3)) & nonNegative(at[2] + 2 - mod(at[3], 7));
     return select(isOpen, noise(at), Scalar::real(DType::F32, low));
   });
   return scores + mask;
@@ -76,7 +76,7 @@ TEST_P(Schedules, AttentionOfFewQueries) {
   forEachSeed(6, [](Dice& dice, int level) {
     SizeDrawer drawer(dice);
     const Module module = moduleOf([&](Builder& b) {
-      const Index batch = drawer.draw(1, 2), keys = drawer.draw(2, 50);
+      const Index batch = drawer.draw(1, 2), keys = drawer.draw(2, dice.pick({50, 400}));
       const int64_t depth = dice.pick({8, 21, 64}), copies = dice.pick({1, 2, 7, 10});
       const int64_t groups = dice.between(1, 6);
       const Tensor q = heads(b, dice, {batch, groups * copies, drawer.draw(1, 3), depth});
