@@ -154,7 +154,9 @@ TEST_P(CpuSchedules, PairsOfCodesAtTheEdgeOfSaturating) {
       });
     };
     const std::vector inputs{arrayOf(DType::U8, {1, depth, rows}, x)};
-    EXPECT_EQ(compile(moduleWith(DType::I32), target(), level).run(inputs),
+    Target machine = target();
+    if (dice.oneIn(2)) machine.byteDot = ByteDot::SaturatingPairs;
+    EXPECT_EQ(compile(moduleWith(DType::I32), machine, level).run(inputs),
               interpret(moduleWith(DType::I64), inputs));
   });
 }
