@@ -1,5 +1,10 @@
 #include "frontend/random_streams.h"
 
+#include <algorithm>
+
+#include "ir/seed.h"
+#include "ir/tensor_ops.h"
+
 namespace onnx2so::frontend {
 namespace {
 
@@ -10,9 +15,16 @@ using ir::Scalar;
 constexpr int kRounds = 20;
 constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
 constexpr uint32_t kKeyParity = 0x1bd11bda;
+constexpr const char* kRunCount = "onnx2so.runs";
 
 Scalar word(int64_t value) { return Scalar::integer(DType::U32, value); }
 Scalar exclusiveOr(Scalar a, Scalar b) { return apply(Arithmetic::Xor, a, b); }
+
+/// The low and the high half of a 64-bit integer.
+RandomBits halvesOf(Scalar x) {
+  return {cast(x, DType::U32),
+          cast(apply(Arithmetic::Shr, x, Scalar::integer(x.type(), 32)), DType::U32)};
+}
 
 Scalar rotateLeft(Scalar x, int count) {
   return apply(Arithmetic::Shl, x, word(count)) | apply(Arithmetic::Shr, x, word(32 - count));
@@ -23,8 +35,8 @@ Scalar rotateLeft(Scalar x, int count) {
 RandomBits randomBitsAt(const RandomBits& key, Scalar position) {
   const Scalar schedule[] = {key[0], key[1],
                              exclusiveOr(exclusiveOr(key[0], key[1]), word(kKeyParity))};
-  const Scalar upper = apply(Arithmetic::Shr, position, Scalar::of(32));
-  Scalar left = cast(position, DType::U32) + key[0], right = cast(upper, DType::U32) + key[1];
+  const auto [low, high] = halvesOf(position);
+  Scalar left = low + key[0], right = high + key[1];
   for (int round = 1; round <= kRounds; ++round) {
     left = left + right;
     right = exclusiveOr(rotateLeft(right, kRotations[(round - 1) % 8]), left);
@@ -36,8 +48,28 @@ RandomBits randomBitsAt(const RandomBits& key, Scalar position) {
   return {left, right};
 }
 
-RandomBits RandomStreams::nextKey(int64_t seed) {
-  RandomBits key = randomBitsAt({word(seed), word(seed >> 32)}, Scalar::of(count_++));
+void RandomStreams::addParameters(RandomState state, ir::Builder& builder,
+                                  std::vector<std::string>& names) {
+  const auto add = [&](const char* name, DType type) {
+    names.emplace_back(name);
+    return builder.tensor(builder.parameter(ir::TensorType{type, {}}));
+  };
+  if (state >= RandomState::Runs) run_ = add(kRunCount, DType::I64);
+  if (state >= RandomState::RunsAndSeed) seed_ = add(ir::kSeedState, DType::U64);
+}
+
+std::vector<std::pair<std::string, ir::Value>> RandomStreams::nextState() const {
+  std::vector<std::pair<std::string, ir::Value>> next;
+  if (run_) next.emplace_back(kRunCount, (*run_ + scalarLike(*run_, 1)).value());
+  if (seed_) next.emplace_back(ir::kSeedState, seed_->value());
+  return next;
+}
+
+RandomBits RandomStreams::nextKey(std::optional<int64_t> seed) {
+  needed_ = std::max(needed_, seed ? RandomState::Runs : RandomState::RunsAndSeed);
+  const Scalar origin =
+      !seed && seed_ ? (*seed_)({}) : Scalar::integer(DType::I64, seed.value_or(0));
+  RandomBits key = randomBitsAt(halvesOf(origin), Scalar::of(count_++));
   if (run_) key = randomBitsAt(key, (*run_)({}));
   for (const ir::Index turn : turns_) key = randomBitsAt(key, Scalar::of(turn));
   return key;

@@ -8,6 +8,8 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/builder.h"
@@ -20,16 +22,28 @@ using RandomBits = std::array<ir::Scalar, 2>;
 /// The bits at `position`, an I64, of the stream that `key` names.
 RandomBits randomBitsAt(const RandomBits& key, ir::Scalar position);
 
+/// The state that a model's random nodes need. Each includes the one before.
+enum class RandomState : uint8_t {
+  None,
+  /// A count that makes the numbers of each run new.
+  Runs,
+  /// The seed of the nodes that have none; see "ir/seed.h".
+  RunsAndSeed,
+};
+
 /// Gives each random node of a model a stream of its own, and another in each run and in each
 /// turn of a loop.
 class RandomStreams {
  public:
-  /// The key of a new stream, for use in bodies of the region that is open.
-  RandomBits nextKey(int64_t seed);
-  bool isUsed() const { return count_ > 0; }
+  /// Adds the parameters for `state` to the function that `builder` is starting, and their names.
+  void addParameters(RandomState state, ir::Builder& builder, std::vector<std::string>& names);
+  /// The name of each of those parameters, and its value in the next run.
+  std::vector<std::pair<std::string, ir::Value>> nextState() const;
+  /// What the streams made so far need. If it is more than they had, import the model again.
+  RandomState neededState() const { return needed_; }
 
-  /// `number` is an I64 of rank 0 that differs from run to run.
-  void setRun(ir::Tensor number) { run_ = number; }
+  /// The key of a new stream, for use in bodies of the region that is open. `seed` is the node's.
+  RandomBits nextKey(std::optional<int64_t> seed);
 
   /// Runs `build`, which imports the body of a loop whose turn is `number`.
   std::vector<ir::Value> inTurn(ir::Index number,
@@ -37,7 +51,8 @@ class RandomStreams {
 
  private:
   int64_t count_ = 0;
-  std::optional<ir::Tensor> run_;
+  RandomState needed_ = RandomState::None;
+  std::optional<ir::Tensor> run_, seed_;
   std::vector<ir::Index> turns_;
 };
 

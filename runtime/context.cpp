@@ -129,16 +129,23 @@ onnx2so_status Context::create(const Plan& plan, const onnx2so_options* given, C
     const char* base = device == nullptr || isOnHost ? plan.weightBase : device->weights();
     made.executor_.bind(slot, base + offset);
   }
-  if (const onnx2so_status status = made.executor_.offloads().open(made.options_, message)) {
+  if (const onnx2so_status status = made.open(message)) {
     made.destroy();
     return status;
   }
-  if (!made.pool_.start()) {
-    made.destroy();
-    return report({ONNX2SO_ERROR_RESOURCE, "a thread could not be started"});
-  }
   context = &made;
   return ONNX2SO_OK;
+}
+
+/// The part of creating a context that `destroy` must undo if it fails.
+onnx2so_status Context::open(const char*& message) {
+  if (const onnx2so_status status = executor_.offloads().open(options_, message)) return status;
+  if (!pool_.start()) {
+    message = "a thread could not be started";
+    return ONNX2SO_ERROR_RESOURCE;
+  }
+  const Memory::Visit visit(memory_);
+  return seed_.initialize(options_, message);
 }
 
 void Context::destroy() {
@@ -174,6 +181,7 @@ onnx2so_status Context::run(Inputs inputs, Outputs outputs) {
   if (!plan_.hasModelPorts()) return runTensors(inputs, outputs);
   onnx2so_status status = accept(inputs, outputs);
   if (status == ONNX2SO_OK) status = containers_.pack(inputs, error_);
+  if (status == ONNX2SO_OK) status = seed_.renewAfterFork(error_);
   if (status == ONNX2SO_OK) status = provideState();
   if (status == ONNX2SO_OK) status = runTensors(containers_.inputs(), containers_.outputs());
   if (status == ONNX2SO_OK) status = containers_.unpack(outputs, error_);
@@ -185,13 +193,16 @@ onnx2so_status Context::run(Inputs inputs, Outputs outputs) {
 onnx2so_status Context::readState(size_t index, onnx2so_tensor* tensor) {
   error_.clear();
   const Memory::Visit visit(memory_);
+  if (const onnx2so_status status = seed_.renewAfterFork(error_)) return status;
   return state_.read(index, tensor, error_);
 }
 
-onnx2so_status Context::setState(size_t index, const onnx2so_tensor* tensor) {
+onnx2so_status Context::setStates(const size_t* indices, Inputs tensors) {
   error_.clear();
   const Memory::Visit visit(memory_);
-  return state_.set(index, tensor, error_);
+  if (const onnx2so_status status = state_.set(indices, tensors, error_)) return status;
+  for (size_t k = 0; k < tensors.count; ++k) seed_.noteSet(indices[k]);
+  return ONNX2SO_OK;
 }
 
 onnx2so_status Context::truncateState(int64_t length) {

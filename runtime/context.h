@@ -3,6 +3,7 @@
 #include "runtime/containers.h"
 #include "runtime/executor.h"
 #include "runtime/plan.h"
+#include "runtime/seed.h"
 #include "runtime/shapes.h"
 #include "runtime/staging.h"
 #include "runtime/state.h"
@@ -32,7 +33,7 @@ class Context : Pinned {
 
   void resetState() { state_.reset(); }
   onnx2so_status readState(size_t index, onnx2so_tensor* tensor);
-  onnx2so_status setState(size_t index, const onnx2so_tensor* tensor);
+  onnx2so_status setStates(const size_t* indices, Inputs tensors);
   onnx2so_status truncateState(int64_t length);
 
   const char* error() const { return error_.chars(); }
@@ -45,6 +46,7 @@ class Context : Pinned {
  private:
   Context(const Plan& plan, const onnx2so_options& options, Device* device, Carver& carver);
 
+  onnx2so_status open(const char*& message);
   onnx2so_status accept(Inputs inputs, Outputs outputs);
   onnx2so_status provideState();
   onnx2so_status prepareTensors(Inputs inputs, Outputs outputs, size_t* workspace);
@@ -77,6 +79,7 @@ class Context : Pinned {
   Staging staging_;
   Containers containers_;
   State state_;
+  Seed seed_{plan_, state_};
   Executor executor_;
   ThreadPool pool_;
   size_t ownBytes_ = 0;

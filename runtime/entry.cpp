@@ -102,8 +102,14 @@ onnx2so_status readState(onnx2so_context* context, size_t index, onnx2so_tensor*
   return context != nullptr ? unwrap(context)->readState(index, tensor) : ONNX2SO_ERROR_ARGUMENT;
 }
 
+onnx2so_status setStates(onnx2so_context* context, const size_t* indices,
+                         const onnx2so_tensor* tensors, size_t count) {
+  if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
+  return unwrap(context)->setStates(indices, {tensors, count});
+}
+
 onnx2so_status setState(onnx2so_context* context, size_t index, const onnx2so_tensor* tensor) {
-  return context != nullptr ? unwrap(context)->setState(index, tensor) : ONNX2SO_ERROR_ARGUMENT;
+  return setStates(context, &index, tensor, 1);
 }
 
 onnx2so_status truncateState(onnx2so_context* context, int64_t length) {
@@ -137,6 +143,7 @@ constexpr onnx2so_api kApi = {
     .read_state = api::readState,
     .set_state = api::setState,
     .truncate_state = api::truncateState,
+    .set_states = api::setStates,
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 /* Rises whenever something is added to this header. */
-#define ONNX2SO_ABI_VERSION 1
+#define ONNX2SO_ABI_VERSION 2
 
 typedef int32_t onnx2so_status;
 enum {
@@ -155,6 +155,12 @@ typedef struct onnx2so_options {
    * With null the context has a stream of its own, which also waits for the default stream. */
   int64_t cuda_device;
   void* cuda_stream;
+
+  /* Since ABI 2. The seed of the model's random operators that have none of their own. Contexts
+   * with one seed draw the same numbers. If both fields are 0 the system chooses it, and chooses
+   * again in the child of a fork. So set `has_seed` to 1 if your seed may be 0. */
+  uint64_t seed;
+  int64_t has_seed;
 } onnx2so_options;
 
 enum {
@@ -249,7 +255,7 @@ typedef struct onnx2so_api {
   size_t (*state_count)(void);
   const onnx2so_tensor_info* (*state_info)(size_t index);
   /* Makes all state as it is in a new context: zeros, with the sizes that the next run's inputs
-   * give to its open dimensions, and the least size on any other. */
+   * give to its open dimensions, and the least size on any other. The seed stays. */
   void (*reset_state)(onnx2so_context* context);
   /* `tensor` is used as an output of `run` is. Its shape, and its data if that is left in the
    * context, last until the state next changes. */
@@ -260,6 +266,11 @@ typedef struct onnx2so_api {
    * positions. It copies nothing, and leaves other state as it is. Fails, and changes nothing, if
    * there is no such state or if any is shorter than that. */
   onnx2so_status (*truncate_state)(onnx2so_context* context, int64_t length);
+
+  /* Since ABI 2. Does `set_state` with each of `count` different indices and the tensor in the same
+   * position: with all of them or, if it fails, with none. */
+  onnx2so_status (*set_states)(onnx2so_context* context, const size_t* indices,
+                               const onnx2so_tensor* tensors, size_t count);
 } onnx2so_api;
 
 /* The type of `onnx2so_entry` and `NAME_entry`. The table is constant. */

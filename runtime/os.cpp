@@ -31,9 +31,11 @@ namespace {
 #if defined(__x86_64__)
 constexpr long kSysFutex = 202;
 constexpr long kSysGetAffinity = 204;
+constexpr long kSysGetRandom = 318;
 #elif defined(__aarch64__)
 constexpr long kSysFutex = 98;
 constexpr long kSysGetAffinity = 123;
+constexpr long kSysGetRandom = 278;
 #else
 #error "The runtime supports x86-64 and AArch64"
 #endif
@@ -116,6 +118,10 @@ int64_t nanoseconds() {
 }
 
 int32_t processId() { return getpid(); }
+
+bool randomWord(uint64_t& word) {
+  return syscall(kSysGetRandom, &word, sizeof word, 0L) == sizeof word;
+}
 
 CpuSet affinity() {
   CpuSet cpus{};

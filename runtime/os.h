@@ -22,6 +22,8 @@ void wakeAll(const Atomic<uint32_t>& word);
 
 int64_t nanoseconds();
 int32_t processId();
+/// False if the kernel refuses.
+bool randomWord(uint64_t& word);
 
 /// The CPUs that the calling thread may run on.
 struct CpuSet {

@@ -68,6 +68,8 @@ struct ModelPort {
   int64_t elementBytes;
   /// For state that grows in place, the axis, which is stored outermost. Otherwise kNoAxis.
   int32_t growthAxis;
+  /// Whether it is the state that seeds the random operators, a uint64 that a reset keeps.
+  bool isSeed;
 
   bool grows() const { return growthAxis != kNoAxis; }
 };

@@ -77,7 +77,7 @@ State::State(const Plan& plan, Memory& memory, Memory& host, Carver& carver)
       blocks_(2 * plan.state.size, memory, carver),
       shown_(plan.state.size, host, carver),
       held_(carver.take<Held>(plan.state.size)),
-      shapes_(carver.take<int64_t>(plan.state.size * maxRank_)) {}
+      shapes_(carver.take<int64_t>(2 * plan.state.size * maxRank_)) {}
 
 void State::initialize() {
   blocks_.restart();
@@ -90,7 +90,9 @@ void State::release() {
 }
 
 void State::reset() {
-  for (int64_t i = 0; i < count(); ++i) held_[i] = {};
+  for (int64_t i = 0; i < count(); ++i) {
+    if (!plan_.state[i].isSeed) held_[i] = {};
+  }
 }
 
 onnx2so_status State::checkCall(size_t index, const onnx2so_tensor* tensor, Text& error) const {
@@ -148,7 +150,28 @@ void State::copyOut(int64_t index, void* to, int64_t bytes) const {
   }
 }
 
-onnx2so_status State::set(size_t index, const onnx2so_tensor* tensor, Text& error) {
+onnx2so_status State::set(const size_t* indices, Inputs tensors, Text& error) {
+  const auto given = static_cast<int64_t>(tensors.count);
+  if (given != 0 && indices == nullptr)
+    return error.fail(ONNX2SO_ERROR_ARGUMENT, "the indices of the state are null");
+  onnx2so_status status = ONNX2SO_OK;
+  for (int64_t k = 0; k < given && status == ONNX2SO_OK; ++k) {
+    // The first tensor says how far apart the others are, so it is checked before they are found.
+    status = stage(indices[k], k == 0 ? tensors.first : &tensors[k], error);
+    for (int64_t earlier = 0; earlier < k && status == ONNX2SO_OK; ++earlier) {
+      if (indices[earlier] == indices[k])
+        status = error.fail(ONNX2SO_ERROR_ARGUMENT, "state ", indices[k], " is given twice");
+    }
+  }
+  // Even after a failure, no copy from the caller's memory may stay queued.
+  if (const onnx2so_status failure = memory_.finish(error)) return failure;
+  if (status != ONNX2SO_OK) return status;
+  for (int64_t k = 0; k < given; ++k) commit(static_cast<int64_t>(indices[k]), tensors[k].data);
+  return memory_.finish(error);
+}
+
+/// All of setting a tensor that can fail. It changes nothing that a run or a reader sees.
+onnx2so_status State::stage(size_t index, const onnx2so_tensor* tensor, Text& error) {
   if (const onnx2so_status status = checkCall(index, tensor, error)) return status;
   const auto i = static_cast<int64_t>(index);
   const ModelPort& port = plan_.state[i];
@@ -156,18 +179,23 @@ onnx2so_status State::set(size_t index, const onnx2so_tensor* tensor, Text& erro
   if (const onnx2so_status status = checkStateShape(port.info, tensor->shape, error)) return status;
   const int64_t bytes = bytesOf(port, tensor->shape);
   if (const onnx2so_status status = checkStateBuffer(port, *tensor, bytes, error)) return status;
-  if (!port.grows()) {
-    if (const onnx2so_status status = copyToNext(i, tensor->data, bytes, error)) return status;
-    adoptNext(i, tensor->shape, bytes);
-    return memory_.finish(error);
-  }
-  if (const onnx2so_status status = reserve(current(i), bytes, error)) return status;
+  // The caller may have the shape from reading another state, which may be committed first.
+  for (int32_t axis = 0; axis < port.info.rank; ++axis)
+    shapeOf(next(i))[axis] = tensor->shape[axis];
+  return port.grows() ? reserve(current(i), bytes, error)
+                      : copyToNext(i, tensor->data, bytes, error);
+}
+
+void State::commit(int64_t index, const void* data) {
+  const ModelPort& port = plan_.state[index];
+  const int64_t* shape = shapeOf(next(index));
+  const int64_t bytes = bytesOf(port, shape);
+  if (!port.grows()) return adoptNext(index, shape, bytes);
   if (bytes > 0) {
-    const auto [rows, length] = gridOf(port, tensor->shape);
-    transpose(memory_, dataOf(current(i)), tensor->data, rows, length, bytes);
+    const auto [rows, length] = gridOf(port, shape);
+    transpose(memory_, dataOf(current(index)), data, rows, length, bytes);
   }
-  adopt(i, tensor->shape, bytes);
-  return memory_.finish(error);
+  adopt(index, shape, bytes);
 }
 
 onnx2so_status State::truncate(int64_t length, Text& error) {
@@ -263,12 +291,13 @@ onnx2so_status State::advance(Outputs outputs, Text& error) {
     const auto bytes = static_cast<int64_t>(output.bytes);
     if (const onnx2so_status status = copyToNext(i, output.data, bytes, error)) return status;
   }
+  if (const onnx2so_status status = memory_.finish(error)) return status;
   for (int64_t i = 0; i < count(); ++i) {
     const onnx2so_tensor& output = outputs[plan_.outputOfState(i)];
     const auto bytes = static_cast<int64_t>(output.bytes);
     plan_.state[i].grows() ? adopt(i, output.shape, bytes) : adoptNext(i, output.shape, bytes);
   }
-  return memory_.finish(error);
+  return ONNX2SO_OK;
 }
 
 /// A current block keeps what it holds, also if this fails.

@@ -23,9 +23,11 @@ class State {
   void initialize();
   void release();
 
+  /// Keeps the seed.
   void reset();
   onnx2so_status read(size_t index, onnx2so_tensor* tensor, Text& error);
-  onnx2so_status set(size_t index, const onnx2so_tensor* tensor, Text& error);
+  /// Gives the state `indices[k]` the value `tensors[k]`: for every k, or else for none.
+  onnx2so_status set(const size_t* indices, Inputs tensors, Text& error);
   onnx2so_status truncate(int64_t length, Text& error);
 
   // The steps of a run, on the arrays of all the plan's tensors.
@@ -49,11 +51,13 @@ class State {
   int64_t count() const { return plan_.state.size; }
   int64_t current(int64_t index) const { return index; }
   int64_t next(int64_t index) const { return count() + index; }
-  int64_t* shapeOf(int64_t index) const { return shapes_ + index * maxRank_; }
+  int64_t* shapeOf(int64_t block) const { return shapes_ + block * maxRank_; }
   const int64_t* presentShape(int64_t index) const;
   char* dataOf(int64_t block) const { return blocks_.blockOf(block).start; }
 
   onnx2so_status checkCall(size_t index, const onnx2so_tensor* tensor, Text& error) const;
+  onnx2so_status stage(size_t index, const onnx2so_tensor* tensor, Text& error);
+  void commit(int64_t index, const void* data);
   int64_t freshSize(int64_t index, int32_t axis, const onnx2so_tensor* inputs) const;
   onnx2so_status reportNoMemory(int64_t index, int64_t bytes, Text& error) const;
   onnx2so_status reserve(int64_t block, int64_t bytes, Text& error);
@@ -70,7 +74,7 @@ class State {
   /// The copies that readers are shown.
   Heap shown_;
   Held* held_;
-  /// For one that is fresh, the shape that was last asked of it.
+  /// By block. For state that is fresh, the shape that was last asked of it.
   int64_t* shapes_;
 };
 

@@ -183,6 +183,7 @@ class PlanWriter {
     port.first = static_cast<int64_t>(first);
     port.elementBytes = byteSize(source.type.element);
     port.growthAxis = source.growsAlong.value_or(runtime::kNoAxis);
+    port.isSeed = source.isSeed;
     writeInfo(
         port.info, publicKind(source), source.name,
         {source.type.element, source.container ? source.container->itemShape : source.type.shape});

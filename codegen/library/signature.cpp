@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/error.h"
+#include "ir/seed.h"
 #include "ir/symbols.h"
 #include "ir/text/print.h"
 
@@ -43,6 +44,8 @@ Signature signatureOf(const ir::Module& module) {
       std::ranges::find(signature.symbols, symbol, &Signature::Symbol::index)->sizesState = true;
     });
   }
+  if (const std::optional<int> seed = seedParameterOf(module))
+    signature.inputs[*seed].isSeed = true;
   return signature;
 }
 

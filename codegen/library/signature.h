@@ -22,6 +22,8 @@ struct Signature {
     const ir::Container* container = nullptr;
     /// Whether the context keeps it, so that it is no input or output of the model.
     bool isState = false;
+    /// Whether it is the input that "ir/seed.h" describes.
+    bool isSeed = false;
     /// For state that grows in place, the axis. It is the only port that may not be row-major.
     std::optional<int> growsAlong{};
   };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <set>
 
 #include "codegen/jit/jit_evaluator.h"
@@ -142,6 +143,17 @@ InputHints inputHints(const Arguments& arguments, std::span<const Port> inputs) 
 
 int threadCount(const Arguments& arguments) {
   return static_cast<int>(arguments.integer("threads", 1, 4096).value_or(0));
+}
+
+std::optional<uint64_t> givenSeed(const Arguments& arguments) {
+  const std::optional<std::string> text = arguments.value("seed");
+  if (!text) return std::nullopt;
+  uint64_t seed = 0;
+  const char* end = text->data() + text->size();
+  if (std::from_chars(text->data(), end, seed) != std::from_chars_result{end, {}})
+    throw UsageError(
+        fmt::format("--seed needs a whole number from 0 to 2^64 - 1, not '{}'", *text));
+  return seed;
 }
 
 std::shared_ptr<const ir::Evaluator> chosenEvaluator(const Arguments& arguments) {

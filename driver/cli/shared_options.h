@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -58,6 +59,7 @@ inline constexpr OptionGroup kToleranceGroup{"Tolerances", kToleranceOptions};
 inline constexpr Option kInputOption{"input,i", "NAME=FILE", "an input, from a .npy or .pb file"};
 inline constexpr Option kThreadsOption{"threads", "N",
                                        "threads for a library (default: all cores)"};
+inline constexpr Option kSeedOption{"seed", "N", "the seed of random operators that have none"};
 inline constexpr Option kNoJitOption{
     "no-jit", nullptr, "interpret without generated code: slow, but independent of it"};
 inline constexpr Option kJsonOption{"json", nullptr, "print the report as JSON"};
@@ -75,6 +77,9 @@ InputHints inputHints(const Arguments& arguments, std::span<const Port> inputs);
 
 /// From kThreadsOption; 0 leaves the choice to the library.
 int threadCount(const Arguments& arguments);
+
+/// From kSeedOption.
+std::optional<uint64_t> givenSeed(const Arguments& arguments);
 
 /// From kNoJitOption.
 std::shared_ptr<const ir::Evaluator> chosenEvaluator(const Arguments& arguments);

@@ -89,14 +89,16 @@ std::vector<const onnx2so_tensor_info*> Library::state() const {
   return listTensors(api_->state_count(), api_->state_info);
 }
 
-Context::Context(Library library, int threads, int64_t cudaDevice, void* cudaStream)
-    : library_(std::move(library)) {
-  const onnx2so_options options{.struct_size = sizeof(onnx2so_options),
-                                .threads = threads,
-                                .cuda_device = cudaDevice,
-                                .cuda_stream = cudaStream};
+Context::Context(Library library, int threads, const ContextOptions& options)
+    : library_(std::move(library)), options_(options) {
+  const onnx2so_options given{.struct_size = sizeof(onnx2so_options),
+                              .threads = threads,
+                              .cuda_device = options.cudaDevice,
+                              .cuda_stream = options.cudaStream,
+                              .seed = options.seed.value_or(0),
+                              .has_seed = options.seed && library_.api().abi_version >= 2 ? 1 : 0};
   const char* message = "";
-  if (library_.api().create(&options, &context_, &message) != ONNX2SO_OK)
+  if (library_.api().create(&given, &context_, &message) != ONNX2SO_OK)
     throw LoadError(library_.file(), message);
 }
 
@@ -122,6 +124,17 @@ onnx2so_tensor Context::readState(size_t index) {
 
 void Context::setState(size_t index, const onnx2so_tensor& tensor) {
   require(library_.api().set_state(context_, index, &tensor));
+}
+
+void Context::setStates(std::span<const size_t> indices, std::span<const onnx2so_tensor> tensors) {
+  if (library_.api().abi_version >= 2)
+    return require(
+        library_.api().set_states(context_, indices.data(), tensors.data(), indices.size()));
+  // ABI 1 sets one at a time, so a spare context goes first and refuses what this one would.
+  Context spare(library_, 1, options_);
+  for (Context* context : {&spare, this}) {
+    for (size_t k = 0; k < indices.size(); ++k) context->setState(indices[k], tensors[k]);
+  }
 }
 
 void Context::truncateState(int64_t length) {

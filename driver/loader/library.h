@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -51,11 +52,19 @@ class Library {
   const onnx2so_api* api_ = nullptr;
 };
 
+/// Those of `onnx2so_options` that most contexts do without.
+struct ContextOptions {
+  /// Without one the system chooses. A library of ABI 1 always has the seed 0, and takes no other.
+  std::optional<uint64_t> seed{};
+  int64_t cudaDevice = 0;
+  void* cudaStream = nullptr;
+};
+
 /// The workspace and threads that run a library, one call at a time.
 class Context {
  public:
-  /// With 0 `threads` the library chooses. The last two are those of `onnx2so_options`.
-  Context(Library library, int threads, int64_t cudaDevice = 0, void* cudaStream = nullptr);
+  /// With 0 `threads` the library chooses.
+  Context(Library library, int threads, const ContextOptions& options = {});
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -72,12 +81,15 @@ class Context {
   /// It lies in the context, until the state next changes.
   onnx2so_tensor readState(size_t index);
   void setState(size_t index, const onnx2so_tensor& tensor);
+  /// Sets all of them, or else none.
+  void setStates(std::span<const size_t> indices, std::span<const onnx2so_tensor> tensors);
   void truncateState(int64_t length);
 
  private:
   void require(onnx2so_status status) const;
 
   Library library_;
+  ContextOptions options_;
   onnx2so_context* context_ = nullptr;
 };
 

@@ -12,14 +12,15 @@ namespace {
 /// The random bits for each point of a shape.
 using Stream = std::function<RandomBits(const Point&)>;
 
-Stream streamFor(OnnxNode& node, const Shape& shape, int64_t seed) {
+Stream streamFor(OnnxNode& node, const Shape& shape, std::optional<int64_t> seed) {
   const RandomBits key = node.random().nextKey(seed);
   return [=](const Point& at) { return randomBitsAt(key, Scalar::of(linearize(at, shape))); };
 }
 
 /// For the operators whose seed is a float, which all but Dropout are.
 Stream streamFor(OnnxNode& node, const Shape& shape) {
-  return streamFor(node, shape, node.has("seed") ? std::bit_cast<int64_t>(node.real("seed")) : 0);
+  if (!node.has("seed")) return streamFor(node, shape, std::nullopt);
+  return streamFor(node, shape, std::bit_cast<int64_t>(node.real("seed")));
 }
 
 Scalar topOf(Scalar word, int count, DType type) {
@@ -140,7 +141,8 @@ Results importDropout(OnnxNode& node) {
     const Scalar wide = cast(e[1], accumulatorOf(x.element()));
     return select(e[0], wide, like(wide, 0));
   });
-  const Stream stream = streamFor(node, x.shape(), node.integerOr("seed", 0));
+  const Stream stream = streamFor(
+      node, x.shape(), node.has("seed") ? std::optional(node.integer("seed")) : std::nullopt);
   const Tensor kept = node.builder().map(
       x.shape(), [&](const Point& at) { return !happens(stream(at), ratio({})); });
   return {ir::elementwise({x, kept, ratio},

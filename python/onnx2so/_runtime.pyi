@@ -11,7 +11,7 @@ class GpuTensor:
 
 class Session:
     def __init__(
-        self, file: str | os.PathLike[str], threads: int, device: int, stream: int, /
+        self, file: str | os.PathLike[str], threads: int, device: int, stream: int, seed: int | None
     ) -> None: ...
     def run(
         self,

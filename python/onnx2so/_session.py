@@ -43,15 +43,23 @@ class Session(_runtime.Session):
 
 
 def load(
-    library: str | os.PathLike[str], *, threads: int = 0, device: int = 0, stream: int = 0
+    library: str | os.PathLike[str],
+    *,
+    threads: int = 0,
+    seed: int | None = None,
+    device: int = 0,
+    stream: int = 0,
 ) -> Session:
     """Loads a library that onnx2so compiled.
 
     `threads` work on each run; 0 means one for each physical core that the process may use.
+    `seed` is that of the random operators that have none. Without it the system chooses one.
     A library that was compiled for a GPU runs on the one numbered `device`, and on `stream`, which
     is the address of a CUDA stream, or 0 for one of its own.
     A library is native code, so load only those that you trust.
     """
     if threads < 0:
         raise ValueError(f"threads must not be negative, but is {threads}")
-    return Session(library, threads, device, stream)
+    if seed is not None and not 0 <= seed < 2**64:
+        raise ValueError(f"seed must be from 0 to 2**64 - 1, but is {seed}")
+    return Session(library, threads, device, stream, seed)

@@ -55,9 +55,12 @@ class PreparedModel(base.BackendRep):
     gives those, and a later run with other ones compiles it again.
     """
 
-    def __init__(self, model: onnx.ModelProto, *, threads: int = 0, **options: Any) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, *, threads: int = 0, seed: int | None = None, **options: Any
+    ) -> None:
         self._model = model
         self._threads = threads
+        self._seed = seed
         self._options = options
         self._types = _required_inputs(model, options)
         self._tensors = {name for name, kind in self._types.items() if kind.HasField("tensor_type")}
@@ -138,11 +141,10 @@ class PreparedModel(base.BackendRep):
         options["bind"] = {**(options.get("bind") or {}), **values}
         options["shapes"] = {**(options.get("shapes") or {}), **shapes}
         options["ranks"] = {**(options.get("ranks") or {}), **self._ranks}
-        self._session = None
         try:
             with tempfile.TemporaryDirectory(prefix="onnx2so-") as folder:
                 library = compile(self._model, Path(folder, "model.so"), **options)
-                self._session = load(library, threads=self._threads)
+                self._session = load(library, threads=self._threads, seed=self._seed)
             self._compiled_for = self._key_of(feed)
         except NotConstantError as error:
             if needed := (self._tensors & set(error.inputs)) - self._bound:
@@ -174,7 +176,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """The keywords are those of `onnx2so.compile`, and `threads`."""
+        """The keywords are those of `onnx2so.compile`, and `threads` and `seed`."""
         if not cls.supports_device(device):
             raise ValueError(f"the device must be CPU, not {device!r}")
         # ONNX's test runner passes its tolerances along.

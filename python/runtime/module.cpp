@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include "python/errors.h"
@@ -40,15 +41,20 @@ void define(nb::module_& module) {
       .def_prop_ro("is_dense", &GpuTensor::isDense);
 
   nb::class_<Session>(module, "Session")
-      .def(nb::init<const std::filesystem::path&, int, int64_t, uintptr_t>())
+      .def(nb::init<const std::filesystem::path&, int, int64_t, uintptr_t,
+                    std::optional<uint64_t>>(),
+           nb::arg("file"), nb::arg("threads"), nb::arg("device"), nb::arg("stream"),
+           nb::arg("seed").none())
       .def("run", &Session::run, nb::arg("output_names").none(), nb::arg("input_feed"),
            nb::kw_only(), nb::arg("out") = nb::none(),
            "Returns the named outputs, or all of them for None, as new NumPy arrays. Those that "
            "`out` maps to tensors on the GPU are written there instead.")
-      .def("reset_state", &Session::resetState, "Makes all state zeros, as in a new session.")
+      .def("reset_state", &Session::resetState,
+           "Makes all state as in a new session, but keeps the seed.")
       .def("read_state", &Session::readState, "Returns a copy of the state, by name.")
       .def("set_state", &Session::setState, nb::arg("values"),
-           "Copies arrays, by name, into the state. Any other state stays as it is.")
+           "Copies arrays, by name, into the state: all of them or, if it raises, none. Any other "
+           "state stays as it is.")
       .def("truncate_state", &Session::truncateState, nb::arg("length"),
            "Cuts the state that runs only add to, such as a KV cache, back to this length.")
       .def_prop_ro(

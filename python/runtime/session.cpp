@@ -65,8 +65,10 @@ nb::object newArray(nb::handle dtype, const onnx2so_tensor& tensor, void* data) 
 Session::Port::Port(const onnx2so_tensor_info* info)
     : kind(info->kind), type(info->type), name(info->name), dtype(helper("dtype_of")(info->type)) {}
 
-Session::Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream)
-    : context_(driver::Library(file), threads, device, reinterpret_cast<void*>(stream)),
+Session::Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream,
+                 std::optional<uint64_t> seed)
+    : context_(driver::Library(file), threads,
+               {.seed = seed, .cudaDevice = device, .cudaStream = reinterpret_cast<void*>(stream)}),
       stream_(stream) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
   for (const onnx2so_tensor_info* info : context_.library().inputs()) inputs_.emplace_back(info);
@@ -114,11 +116,16 @@ void Session::setState(nb::handle values) {
   nb::dict dtypes;
   for (const Port& port : state_) dtypes[port.name] = port.dtype;
   const nb::object arrays = helper("dense_state")(values, dtypes);
-  const std::unique_lock lock = takeTurn();
+  std::vector<size_t> indices;
+  std::vector<onnx2so_tensor> tensors;
   for (size_t i = 0; i < state_.size(); ++i) {
     const nb::object array = arrays[i];
-    if (!array.is_none()) context_.setState(i, describe(state_[i].type, asArray(array)));
+    if (array.is_none()) continue;
+    indices.push_back(i);
+    tensors.push_back(describe(state_[i].type, asArray(array)));
   }
+  const std::unique_lock lock = takeTurn();
+  context_.setStates(indices, tensors);
 }
 
 void Session::truncateState(int64_t length) {

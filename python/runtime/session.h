@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "driver/loader/library.h"
@@ -15,7 +16,8 @@ namespace onnx2so::python {
 /// NumPy's C API, because small models take microseconds; onnx2so._arrays does the rest.
 class Session {
  public:
-  Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream);
+  Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream,
+          std::optional<uint64_t> seed);
 
   const driver::Context& context() const { return context_; }
 
@@ -27,7 +29,7 @@ class Session {
   void resetState();
   /// A new array for each name.
   nanobind::dict readState();
-  /// Sets those that `values` names.
+  /// Sets those that `values` names: all of them, or else none.
   void setState(nanobind::handle values);
   void truncateState(int64_t length);
 

@@ -150,6 +150,17 @@ def test_state_stays_on_the_gpu(gpu):
     assert_array_equal(session.run(None, {"x": x})[0], 0)
 
 
+def test_a_seed_gives_the_numbers_of_the_cpu(gpu):
+    model = model_with("g () => (y) { y = RandomUniform<shape = [64]>() }")
+    on_gpu = onnx2so.load(build(model), seed=9)
+    on_cpu = onnx2so.load(onnx2so.compile(model, "cpu.so"), seed=9)
+    for _ in range(2):
+        for _ in range(3):
+            assert_array_equal(on_gpu.run(None, {}), on_cpu.run(None, {}))
+        on_gpu.reset_state()
+        on_cpu.reset_state()
+
+
 @pytest.mark.parametrize(("capability", "uses_ptx"), [(80, 0), (89, 0), (90, 0), (120, 1)])
 def test_a_later_gpu_takes_the_ptx(gpu, library, capability, uses_ptx):
     gpu.controls.capability = capability

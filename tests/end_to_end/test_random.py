@@ -1,19 +1,53 @@
 """The random operators have the right distributions, and no two draws share their numbers."""
 
+import json
 import math
+import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx2so
-from tests.end_to_end.support import parse_model
+import onnx2so.backend
+from tests.end_to_end.support import cli, parse_model
+from tests.end_to_end.test_c_api import build_and_run
 
 COUNT = 50_000
+
+# Each kind of node that may lack a seed, and last one that has its own.
+NOISY = """g () => (uniform, normal, flags, classes, dropped, rows, fixed)
+    <float half = {0.5}, bool yes = {1}, int64 two = {2}, int64[2] shape = {1, 64}> {
+  chances = Expand(half, shape)
+  uniform = RandomUniform<shape = [64]>()
+  normal = RandomNormalLike(chances)
+  flags = Bernoulli(chances)
+  classes = Multinomial<sample_size = 16>(chances)
+  dropped = Dropout(chances, half, yes)
+  rows = Loop(two, "") <body = turn (int64 t, bool go) => (bool again, row) {
+    again = Identity(go)
+    row = RandomUniform<shape = [64]>()
+  }>
+  fixed = RandomUniform<shape = [64], seed = 0.0>()
+}"""
+UNSEEDED_DIFFER = [False] * 6 + [True]
 
 
 def session(graph, threads=1, **options):
     library = onnx2so.compile(parse_model(graph, opset=22), "model.so", **options)
-    return onnx2so.load(library, threads=threads)
+    return onnx2so.load(library, threads=threads, seed=0)
+
+
+@pytest.fixture(scope="module")
+def noisy(tmp_path_factory):
+    model = tmp_path_factory.mktemp("noisy") / "noisy.onnx"
+    onnx.save(parse_model(NOISY, opset=22), model)
+    return onnx2so.compile(model, model.with_suffix(".so"))
+
+
+def which_agree(first, second):
+    return [np.allclose(a, b, atol=1e-5) for a, b in zip(first, second, strict=True)]
 
 
 def assert_follows(samples, cumulative):
@@ -76,6 +110,97 @@ def test_each_run_draws_anew_and_the_state_says_which():
     np.testing.assert_array_equal(noise.run(None, {})[0], draws[2])
     noise.reset_state()
     np.testing.assert_array_equal(noise.run(None, {})[0], draws[0])
+
+
+def test_the_system_seeds_each_context_and_a_reset_keeps_its_seed(noisy):
+    first, second = onnx2so.load(noisy), onnx2so.load(noisy)
+    drawn = first.run(None, {})
+    assert which_agree(drawn, second.run(None, {})) == UNSEEDED_DIFFER
+    first.reset_state()
+    second.reset_state()
+    assert which_agree(drawn, second.run(None, {})) == UNSEEDED_DIFFER
+    np.testing.assert_equal(first.run(None, {}), drawn)
+
+    seed = first.read_state()["onnx2so.seed"]
+    np.testing.assert_equal(onnx2so.load(noisy, seed=int(seed)).run(None, {}), drawn)
+    second.set_state(first.read_state())
+    np.testing.assert_equal(second.run(None, {}), first.run(None, {}))
+
+
+@pytest.mark.parametrize("seed", [0, 2**64 - 1])
+def test_a_context_takes_a_seed(noisy, seed):
+    seeded = onnx2so.load(noisy, seed=seed)
+    drawn = seeded.run(None, {})
+    seeded.reset_state()
+    np.testing.assert_equal(seeded.run(None, {}), drawn)
+    np.testing.assert_equal(onnx2so.load(noisy, seed=seed).run(None, {}), drawn)
+    for bit in [0, 63]:
+        other = onnx2so.load(noisy, seed=seed ^ 1 << bit)
+        assert which_agree(drawn, other.run(None, {})) == UNSEEDED_DIFFER
+
+
+def test_the_back_end_takes_a_seed_and_none_may_be_negative(noisy):
+    prepared = onnx2so.backend.prepare(parse_model(NOISY, opset=22), seed=5)
+    np.testing.assert_equal(list(prepared.run([])), onnx2so.load(noisy, seed=5).run(None, {}))
+    with pytest.raises(ValueError, match="seed must be"):
+        onnx2so.load(noisy, seed=-1)
+
+
+def test_the_children_of_a_fork_draw_apart_unless_the_seed_was_chosen(noisy):
+    script = f"""
+import os, onnx2so
+sessions = [onnx2so.load({str(noisy)!r}, threads=1, seed=seed) for seed in [None, 1, None]]
+sessions[2].set_state({{"onnx2so.seed": 1}})
+for _ in range(2):
+    if os.fork() == 0:
+        break
+    os.wait()
+print([session.run(None, {{}})[0].tolist() for session in sessions], flush=True)"""
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    by_session = zip(*map(json.loads, lines), strict=True)
+    assert [len(set(map(tuple, draws))) for draws in by_session] == [3, 1, 1]
+
+
+def test_the_seed_from_c():
+    session("g () => (y) { y = RandomUniform<shape = [2]>() }")
+    source = r"""
+#include <stdio.h>
+#include "model.h"
+int main(void) {
+  const uint64_t seeds[] = {0, 0, 0, 0, 7, 7};
+  for (int k = 0; k < 6; ++k) {
+    const onnx2so_options options = {
+        .struct_size = sizeof options, .seed = seeds[k], .has_seed = k == 2 || k == 3};
+    onnx2so_context* context;
+    float y[2];
+    if (model_create(&options, &context, NULL) || model_run(context, y)) return 1;
+    printf("%a %a\n", y[0], y[1]);
+    model_destroy(context);
+  }
+  return 0;
+}
+"""
+    lines = build_and_run(source, "./model.so").splitlines()
+    assert [lines.index(line) for line in lines] == [0, 1, 2, 2, 4, 4]
+
+
+def test_the_command_line_and_the_interpreter_follow_a_seed(noisy):
+    def draw(file, *flags):
+        cli("run", file, "-o", "out", *flags)
+        return [np.load(f"out/output_{k}.npy") for k in range(len(UNSEEDED_DIFFER))]
+
+    seed, model = 2**63 + 5, noisy.with_suffix(".onnx")
+    drawn = onnx2so.load(noisy, seed=seed).run(None, {})
+    for file in [noisy, model]:
+        assert all(which_agree(draw(file, "--seed", seed), drawn))
+        assert which_agree(draw(file), draw(file)) == UNSEEDED_DIFFER
+    assert "--seed needs" in cli("run", noisy, "--seed=-1", status=2).stderr
+    cli("verify", model, noisy)
+
+
+def test_nodes_with_seeds_need_none_from_the_context():
+    seeded = session("g () => (y) { y = RandomUniform<shape = [2], seed = 1.0>() }")
+    assert [state.name for state in seeded.get_state_info()] == ["onnx2so.runs"]
 
 
 def test_a_dropout_that_never_trains_needs_no_state():

@@ -85,6 +85,9 @@ def test_a_failed_call_leaves_the_state_and_sessions_share_none(ledger):
         ({"log": np.zeros(100, "f")}, "state 'log' must have size at most 99"),
         ({"log": np.zeros((1, 1), "f")}, "must have rank 1"),
         ({"log": floats(), "total": np.zeros(2)}, "state 'total' must be float32"),
+        ({"log": floats(9), "total": floats(1)}, "state 'total' must have size 2"),
+        ({"log": floats(9), "total": floats([1, 1])}, "must have rank 1"),
+        ({"log": np.zeros(100, "f"), "total": floats(1, 1)}, "at most 99"),
         ({"x": floats(1)}, r"no state 'x'; it has \['log', 'total'\]"),
     ]:
         with pytest.raises(onnx2so.RunError, match=message):
@@ -233,4 +236,51 @@ def test_from_c_where_allocations_may_fail_and_steady_runs_make_none(ledger):
         "there is no state 2; the model has 2",
         "4",
         "0",
+    ]
+
+
+SETTING_BOTH = r"""
+#include "ledger.h"
+
+static float numbers[64] = {5, 6};
+static const int64_t sizes[] = {2, 64};
+static const size_t both[] = {1, 0}, twice[] = {1, 1};
+
+static void show(onnx2so_context* context, onnx2so_status status) {
+  onnx2so_tensor log = {.struct_size = sizeof log, .memory = ONNX2SO_MEMORY_CONTEXT}, total = log;
+  if (status != ONNX2SO_OK) printf("%s: ", ledger_error(context));
+  if (ledger_read_state(context, 0, &log) || ledger_read_state(context, 1, &total)) exit(2);
+  printf("%d %g %g\n", (int)log.shape[0], *(float*)log.data, *(float*)total.data);
+}
+
+int main(void) {
+  const onnx2so_options options = {
+      .struct_size = sizeof options, .threads = 1, .allocate = allocate, .release = release};
+  onnx2so_tensor tensors[2] = {{.struct_size = sizeof *tensors, .type = ONNX2SO_FLOAT32, .rank = 1,
+                                .shape = sizes, .data = numbers, .bytes = sizeof numbers}};
+  onnx2so_context* context;
+  tensors[1] = tensors[0];
+  if (ledger_create(&options, &context, NULL)) return 1;
+  show(context, ledger_entry()->set_states(context, both, tensors, 2));
+  numbers[0] = 7;
+  show(context, ledger_entry()->set_states(context, twice, tensors, 2));
+  show(context, ledger_entry()->set_states(context, NULL, tensors, 2));
+  tensors[1].shape = sizes + 1;
+  failing = allocations + 1;
+  show(context, ledger_entry()->set_states(context, both, tensors, 2));
+  show(context, ledger_entry()->set_states(context, both, tensors, 2));
+  ledger_destroy(context);
+  return held;
+}
+"""
+
+
+def test_from_c_several_tensors_are_set_together_or_not_at_all(ledger):
+    printed = build_and_run(COUNTING_ALLOCATOR + SETTING_BOTH, f"-I{ledger.parent}", ledger)
+    assert printed.splitlines() == [
+        "2 5 5",
+        "state 1 is given twice: 2 5 5",
+        "the indices of the state are null: 2 5 5",
+        "out of memory: state 'log' needs 256 bytes: 2 5 5",
+        "64 7 7",
     ]

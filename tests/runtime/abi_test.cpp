@@ -37,6 +37,7 @@ TEST(Abi, Options) {
   EXPECT_THAT(offsetsOf(&T::struct_size, &T::threads, &T::allocate, &T::release, &T::allocator_data,
                         &T::parallel_for, &T::executor_data, &T::cuda_device, &T::cuda_stream),
               ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56));
+  EXPECT_THAT(offsetsOf(&T::seed, &T::has_seed), ElementsAre(64, 72));
 }
 
 TEST(Abi, StepInfo) {
@@ -54,8 +55,8 @@ TEST(Abi, Functions) {
                         &T::observe, &T::step_result),
               ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 104, 112, 120, 128));
   EXPECT_THAT(offsetsOf(&T::state_count, &T::state_info, &T::reset_state, &T::read_state,
-                        &T::set_state, &T::truncate_state),
-              ElementsAre(136, 144, 152, 160, 168, 176));
+                        &T::set_state, &T::truncate_state, &T::set_states),
+              ElementsAre(136, 144, 152, 160, 168, 176, 184));
 }
 
 TEST(Abi, Enumerators) {
