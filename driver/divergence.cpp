@@ -107,7 +107,8 @@ std::optional<Divergence> findDivergence(const Library& library, const ir::Modul
                                          std::span<const ir::PortValue> inputs,
                                          const ir::Evaluator& evaluator, Tolerance tolerance,
                                          int threads) {
-  Context context(library, threads);
+  // The interpreter's fresh state has this seed.
+  Context context(library, threads, {.seed = 0});
   std::deque<Launch> launches = recordLaunches(context, inputs);
   const std::vector<Step> steps = stepsOf(library, &context);
   const auto positions = locateCalls(*module.main, steps);

@@ -1,17 +1,20 @@
 #include "driver/executor.h"
 
+#include <random>
+
 #include "driver/library_call.h"
 #include "ir/error.h"
 #include "ir/interface.h"
 #include "ir/interpreter/interpreter.h"
+#include "ir/seed.h"
 
 namespace onnx2so::driver {
 namespace {
 
 class LibraryExecutor final : public Executor {
  public:
-  LibraryExecutor(const Library& library, int threads)
-      : Executor(signatureOf(library)), context_(library, threads) {}
+  LibraryExecutor(const Library& library, int threads, std::optional<uint64_t> seed)
+      : Executor(signatureOf(library)), context_(library, threads, {.seed = seed}) {}
 
   std::vector<ir::PortValue> run(std::span<const ir::PortValue> inputs) override {
     try {
@@ -29,14 +32,17 @@ class LibraryExecutor final : public Executor {
 
 class InterpreterExecutor final : public Executor {
  public:
-  InterpreterExecutor(ir::Module module, std::shared_ptr<const ir::Evaluator> evaluator)
+  InterpreterExecutor(ir::Module module, std::shared_ptr<const ir::Evaluator> evaluator,
+                      uint64_t seed)
       : Executor(signatureOf(module)),
         module_(std::move(module)),
-        evaluator_(std::move(evaluator)) {}
+        evaluator_(std::move(evaluator)),
+        seed_(seed) {}
 
   std::vector<ir::PortValue> run(std::span<const ir::PortValue> inputs) override {
-    const std::vector<ir::Array> results =
-        ir::interpret(module_, argumentsFor(module_, inputs, state_), *evaluator_);
+    std::vector<ir::Array> arguments = argumentsFor(module_, inputs, state_);
+    setSeed(module_, arguments, seed_);
+    const std::vector<ir::Array> results = ir::interpret(module_, arguments, *evaluator_);
     std::vector<ir::PortValue> outputs = outputsFrom(module_, results);
     state_.assign(results.end() - std::ssize(stateOf(module_)), results.end());
     return outputs;
@@ -45,18 +51,27 @@ class InterpreterExecutor final : public Executor {
  private:
   ir::Module module_;
   std::shared_ptr<const ir::Evaluator> evaluator_;
+  uint64_t seed_;
   std::vector<ir::Array> state_;
 };
 
+uint64_t seedFromSystem() {
+  std::random_device system;
+  return std::uniform_int_distribution<uint64_t>()(system);
+}
+
 }  // namespace
 
-std::unique_ptr<Executor> libraryExecutor(const Library& library, int threads) {
-  return std::make_unique<LibraryExecutor>(library, threads);
+std::unique_ptr<Executor> libraryExecutor(const Library& library, int threads,
+                                          std::optional<uint64_t> seed) {
+  return std::make_unique<LibraryExecutor>(library, threads, seed);
 }
 
 std::unique_ptr<Executor> interpreterExecutor(ir::Module module,
-                                              std::shared_ptr<const ir::Evaluator> evaluator) {
-  return std::make_unique<InterpreterExecutor>(std::move(module), std::move(evaluator));
+                                              std::shared_ptr<const ir::Evaluator> evaluator,
+                                              std::optional<uint64_t> seed) {
+  return std::make_unique<InterpreterExecutor>(std::move(module), std::move(evaluator),
+                                               seed ? *seed : seedFromSystem());
 }
 
 }  // namespace onnx2so::driver

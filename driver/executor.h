@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -26,8 +27,12 @@ class Executor {
   Signature signature_;
 };
 
-std::unique_ptr<Executor> libraryExecutor(const Library& library, int threads);
+/// With one `seed` these draw the same random numbers. With none, the system chooses it. The
+/// default is the one that a library of ABI 1 has.
+std::unique_ptr<Executor> libraryExecutor(const Library& library, int threads,
+                                          std::optional<uint64_t> seed = 0);
 std::unique_ptr<Executor> interpreterExecutor(ir::Module module,
-                                              std::shared_ptr<const ir::Evaluator> evaluator);
+                                              std::shared_ptr<const ir::Evaluator> evaluator,
+                                              std::optional<uint64_t> seed = 0);
 
 }  // namespace onnx2so::driver

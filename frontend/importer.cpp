@@ -10,7 +10,6 @@
 #include "ir/last_position.h"
 #include "ir/state.h"
 #include "ir/suggestion.h"
-#include "ir/tensor_ops.h"
 
 namespace onnx2so::frontend {
 namespace {
@@ -59,11 +58,8 @@ void requireTensorsNamed(const Names& wanted, const onnx::GraphProto& graph) {
   }
 }
 
-/// The state that makes the random numbers of each run new.
-constexpr const char* kRunCount = "onnx2so.runs";
-
-/// With `countsRuns`, the module keeps `kRunCount` as state.
-ir::Module importWhole(Model& model, const ImportOptions& options, bool countsRuns = false) {
+ir::Module importWhole(Model& model, const ImportOptions& options,
+                       RandomState randomState = RandomState::None) {
   const onnx::GraphProto& graph = model.graph();
   const Names wanted = options.outputs.empty()
                            ? outputNamesOf(graph)
@@ -79,16 +75,12 @@ ir::Module importWhole(Model& model, const ImportOptions& options, bool countsRu
   ir::Module module;
   ir::Interface interface;
   addInputs(importer, resolveInputs(graph, options), scope, module.inputNames, interface);
-  std::optional<ir::Tensor> runs;
-  if (countsRuns) {
-    runs = builder.tensor(builder.parameter(ir::TensorType{ir::DType::I64, {}}));
-    module.inputNames.emplace_back(kRunCount);
-    importer.random().setRun(*runs);
-  }
+  importer.random().addParameters(randomState, builder, module.inputNames);
 
   const std::vector<ir::Value> outputs = importer.importGraph(graph, std::move(scope), wanted);
   // Whether a node draws can depend on its inputs, so it is known only now.
-  if (importer.random().isUsed() && !countsRuns) return importWhole(model, options, true);
+  if (const RandomState needed = importer.random().neededState(); needed > randomState)
+    return importWhole(model, options, needed);
   std::vector<ir::Value> results;
   builder.setOrigin(nullptr);
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -103,9 +95,9 @@ ir::Module importWhole(Model& model, const ImportOptions& options, bool countsRu
       interface.outputContainers.push_back(*container);
   }
   std::map<std::string, std::string> state = options.state;
-  if (runs) {
-    results.push_back((*runs + scalarLike(*runs, 1)).value());
-    state.emplace(module.outputNames.emplace_back(kRunCount), kRunCount);
+  for (const auto& [name, next] : importer.random().nextState()) {
+    results.push_back(next);
+    state.emplace(module.outputNames.emplace_back(name), name);
   }
   if (!interface.inputContainers.empty() || !interface.outputContainers.empty())
     module.interface = std::make_shared<const ir::Interface>(std::move(interface));

@@ -22,6 +22,7 @@ constexpr Option kOptions[] = {
     {"output,o", "FOLDER", "write the outputs there as output_0.npy, output_1.npy..."},
     kFormatOption,
     kThreadsOption,
+    kSeedOption,
     kJsonOption,
 };
 
@@ -32,11 +33,11 @@ std::unique_ptr<Executor> makeExecutor(const fs::path& model, const Arguments& a
     arguments.refuse(kShapeOptions, "on a compiled library");
     arguments.refuse(kGraphOptions, "on a compiled library");
     arguments.refuse(kInterpreterOptions, "on a compiled library");
-    return libraryExecutor(Library(model), threadCount(arguments));
+    return libraryExecutor(Library(model), threadCount(arguments), givenSeed(arguments));
   }
   arguments.refuse({&kThreadsOption, 1}, "on the interpreter");
   return interpreterExecutor(frontend::importModel(model, importOptions(arguments)),
-                             evaluatorForTarget(arguments));
+                             evaluatorForTarget(arguments), givenSeed(arguments));
 }
 
 std::vector<ir::PortValue> allInputs(const Arguments& arguments, std::span<const Port> ports) {
