@@ -18,6 +18,7 @@
 #include "codegen/schedule/serial.h"
 #include "codegen/traffic.h"
 #include "ir/error.h"
+#include "ir/expr/pool.h"
 #include "ir/serial/program.h"
 
 namespace onnx2so::codegen {
@@ -44,7 +45,8 @@ auto compileModules(std::span<const Item> kernels, const Make& make) {
   std::vector<decltype(make(kernels))> modules((kernels.size() + kKernelsPerModule - 1) /
                                                kKernelsPerModule);
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
+  const auto work = [&, &pool = ir::ExpressionPool::current()] {
+    const ir::ExpressionPool::Scope scope(pool);
     for (size_t module = next++; module < modules.size(); module = next++) {
       const auto rest = kernels.subspan(module * kKernelsPerModule);
       modules[module] = make(rest.first(std::min(rest.size(), kKernelsPerModule)));

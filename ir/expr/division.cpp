@@ -8,7 +8,6 @@
 // the divisor under which the rest falls into a high part and a low part that cannot carry.
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "ir/expr/interning.h"
@@ -125,17 +124,6 @@ Index remainderOf(Index a, Index b) {
   return makeAtom(Atom::Kind::Mod, rest, b);
 }
 
-/// The same few divisions are asked for again and again, and each may need several proofs.
-template <Index (*kCompute)(Index, Index)>
-Index remembered(Index a, Index b) {
-  thread_local std::map<std::pair<const Term*, const Term*>, Index> known;
-  const std::pair key(a.terms().data(), b.terms().data());
-  if (const auto found = known.find(key); found != known.end()) return found->second;
-  const Index result = kCompute(a, b);
-  known.emplace(key, result);
-  return result;
-}
-
 /// `sum` holds `weight * (x % b)`, which is `low`. Joins that with the digit above it.
 std::optional<Index> joinDigits(Index sum, const Atom& low, Index weight) {
   const auto replace = [&](Index high, Index joined) -> std::optional<Index> {
@@ -170,7 +158,7 @@ Index floorDiv(Index a, Index b) {
     if (*divisor < 0) return floorDiv(-a, -b);
     if (a.isConstant()) return floorDivide(a.value(), *divisor);
   }
-  return remembered<quotientOf>(a, b);
+  return currentTables().quotients.get(a, b, quotientOf);
 }
 
 Index mod(Index a, Index b) {
@@ -179,7 +167,7 @@ Index mod(Index a, Index b) {
     if (*divisor < 0) return -mod(-a, -b);
     if (a.isConstant()) return a.value() % *divisor + (a.value() % *divisor < 0 ? *divisor : 0);
   }
-  return remembered<remainderOf>(a, b);
+  return currentTables().remainders.get(a, b, remainderOf);
 }
 
 Index ceilDiv(Index a, Index b) { return floorDiv(a + b - 1, b); }

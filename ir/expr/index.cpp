@@ -11,14 +11,6 @@
 
 namespace onnx2so::ir {
 
-struct IndexNode {
-  std::vector<Term> terms;
-  uint64_t hash = 0;
-  Interval bounds{};
-  std::vector<const Atom*> variables{};
-  bool readsData = false;
-};
-
 namespace {
 
 constexpr const char* kOverflow = "a size or an index does not fit in 64 bits";
@@ -54,24 +46,24 @@ void deriveFacts(IndexNode& node) {
 }
 
 const IndexNode* internTerms(std::vector<Term> terms) {
-  static auto* const interner = new Interner<IndexNode>;
+  // Zero belongs to no pool, because every default index is it.
+  static const IndexNode kZero{.terms = {}, .bounds = {0, 0}};
+  if (terms.empty()) return &kZero;
   IndexNode node{std::move(terms)};
   for (const Term& term : node.terms) {
     node.hash = mixHash(node.hash, term.coefficient);
     for (const Atom* atom : term.factors) node.hash = mixHash(node.hash, atom->hash);
   }
-  return interner->intern(
+  return currentTables().indices.intern(
       std::move(node), [](const IndexNode& a, const IndexNode& b) { return a.terms == b.terms; },
       deriveFacts);
 }
 
 const IndexNode* internConstant(int64_t value) {
-  static const IndexNode* const zero = internTerms({});
-  return value == 0 ? zero : internTerms({{value, {}}});
+  return value == 0 ? internTerms({}) : internTerms({{value, {}}});
 }
 
 Index internAtom(Atom atom) {
-  static auto* const interner = new Interner<Atom>;
   atom.bounds = boundsOf(atom);
   atom.hash = mixHash(static_cast<uint64_t>(atom.kind), atom.id);
   for (const char c : atom.name) atom.hash = mixHash(atom.hash, static_cast<unsigned char>(c));
@@ -81,7 +73,7 @@ Index internAtom(Atom atom) {
   const auto key = [](const Atom& x) {
     return std::tie(x.kind, x.id, x.name, x.value, x.a, x.b, x.bounds);
   };
-  return Index::of(*interner->intern(
+  return Index::of(*currentTables().atoms.intern(
       std::move(atom), [&](const Atom& a, const Atom& b) { return key(a) == key(b); },
       [](Atom&) {}));
 }
@@ -126,11 +118,14 @@ Index Index::axis(int id, Index extent) {
   return internAtom({.kind = Atom::Kind::Axis, .id = id, .b = extent});
 }
 
-Index Index::checked(Scalar value, Index extent) {
+Index Index::checked(Scalar value, Index extent, Fault fault) {
   if (value.type() != DType::I64) throw CompileError("a checked index must be an i64");
   const std::optional<Index> known = value.asIndex();
   if (known && provablyLessEqual(0, *known) && provablyLessEqual(*known, extent - 1)) return *known;
-  return internAtom({.kind = Atom::Kind::Checked, .value = value.node(), .b = extent});
+  return internAtom({.kind = Atom::Kind::Checked,
+                     .id = static_cast<int>(fault),
+                     .value = value.node(),
+                     .b = extent});
 }
 
 Index Index::of(const Atom& atom) { return IndexInterner::wrap({{1, {&atom}}}); }

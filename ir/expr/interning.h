@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <span>
 #include <unordered_map>
 #include <vector>
 
-#include "ir/expr/index.h"
+#include "ir/expr/pool.h"
+#include "ir/expr/scalar.h"
 
 /// What the files of this folder share. Nothing outside it should need this.
 namespace onnx2so::ir {
@@ -18,7 +20,27 @@ constexpr uint64_t mixHash(uint64_t seed, uint64_t value) {
   return mixed * 0xbf58476d1ce4e5b9 ^ (mixed >> 32);
 }
 
-/// Keeps one copy of each distinct node for the life of the process.
+struct IndexNode {
+  std::vector<Term> terms;
+  uint64_t hash = 0;
+  Interval bounds{};
+  std::vector<const Atom*> variables{};
+  bool readsData = false;
+};
+
+struct ScalarNode {
+  Scalar::Kind kind;
+  DType type;
+  Arithmetic op = Arithmetic::Cast;
+  /// A constant's bits, or a load's operand.
+  int64_t payload = 0;
+  Point indices{};
+  std::vector<Scalar> arguments{};
+  uint64_t hash = 0;
+  std::vector<const Atom*> variables{};
+};
+
+/// Keeps one copy of each distinct node.
 template <class Node>
 class Interner {
  public:
@@ -40,6 +62,36 @@ class Interner {
   std::deque<Node> nodes_;
   std::unordered_multimap<uint64_t, const Node*> byHash_;
 };
+
+/// The results of an operation on two indices.
+class Memo {
+ public:
+  /// `compute` runs without the lock, since it may ask for other results.
+  Index get(Index a, Index b, Index (*compute)(Index, Index)) {
+    const std::pair key(a.terms().data(), b.terms().data());
+    std::unique_lock lock(mutex_);
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    lock.unlock();
+    const Index result = compute(a, b);
+    lock.lock();
+    known_.emplace(key, result);
+    return result;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<const Term*, const Term*>, Index> known_;
+};
+
+struct ExpressionPool::Tables {
+  Interner<Atom> atoms;
+  Interner<IndexNode> indices;
+  Interner<ScalarNode> scalars;
+  /// The same few divisions are asked for again and again, and each may need several proofs.
+  Memo quotients, remainders;
+};
+
+inline ExpressionPool::Tables& currentTables() { return ExpressionPool::current().tables(); }
 
 /// The canonical order of atoms.
 bool precedes(const Atom* a, const Atom* b);

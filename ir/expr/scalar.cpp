@@ -11,24 +11,11 @@
 
 namespace onnx2so::ir {
 
-struct ScalarNode {
-  Scalar::Kind kind;
-  DType type;
-  Arithmetic op = Arithmetic::Cast;
-  /// A constant's bits, or a load's operand.
-  int64_t payload = 0;
-  Point indices{};
-  std::vector<Scalar> arguments{};
-  uint64_t hash = 0;
-  std::vector<const Atom*> variables{};
-};
-
 namespace {
 
 using Kind = Scalar::Kind;
 
 Scalar intern(ScalarNode node) {
-  static auto* const interner = new Interner<ScalarNode>;
   node.hash = mixHash(static_cast<int>(node.kind) << 16 | static_cast<int>(node.type) << 8 |
                           static_cast<int>(node.op),
                       node.payload);
@@ -37,7 +24,7 @@ Scalar intern(ScalarNode node) {
   const auto key = [](const ScalarNode& x) {
     return std::tie(x.kind, x.type, x.op, x.payload, x.indices, x.arguments);
   };
-  return Scalar(interner->intern(
+  return Scalar(currentTables().scalars.intern(
       std::move(node), [&](const ScalarNode& a, const ScalarNode& b) { return key(a) == key(b); },
       [](ScalarNode& fresh) {
         for (const Index index : fresh.indices) addVariables(fresh.variables, index.variables());
@@ -285,6 +272,12 @@ Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse) {
 
 Scalar guard(Scalar condition, Scalar ifTrue, Scalar ifFalse) {
   return choose(Kind::Guard, condition, ifTrue, ifFalse);
+}
+
+Scalar checkedDivisor(Scalar divisor) {
+  const Scalar isZero = equal(divisor, Scalar::integer(divisor.type(), 0));
+  const Index zero = Index::checked(cast(isZero, DType::I64), 1, Fault::ZeroDivisor);
+  return divisor + cast(Scalar::of(zero), divisor.type());
 }
 
 Scalar nonNegative(Index value) {

@@ -82,6 +82,9 @@ Scalar apply(Arithmetic op, Scalar a, Scalar b);
 Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse);
 Scalar guard(Scalar condition, Scalar ifTrue, Scalar ifFalse);
 
+/// `divisor`, an integer. The run fails if it is 0.
+Scalar checkedDivisor(Scalar divisor);
+
 Scalar nonNegative(Index value);
 /// `0 <= value && value < extent`
 Scalar within(Index value, Index extent);

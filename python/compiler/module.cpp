@@ -12,6 +12,7 @@
 #include "driver/error.h"
 #include "driver/passes.h"
 #include "driver/tensors/npy.h"
+#include "ir/expr/pool.h"
 #include "python/errors.h"
 
 namespace onnx2so::python {
@@ -27,15 +28,27 @@ struct DescribedError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// A model with the name that errors give it.
+using Pool = std::shared_ptr<ir::ExpressionPool>;
+
+/// A module, with the pool that it shares with the modules that passes make of it.
+struct Module {
+  ir::Module module;
+  Pool pool;
+};
+
+/// A model with the name that errors give it, and the pool in which to work on it. So the memory of
+/// a compilation returns when it ends, or with the last module that it gives.
 struct Source {
   driver::ModelSource model;
   fs::path shownAs;
+  Pool pool = std::make_shared<ir::ExpressionPool>();
 };
+
+Source sourceOf(const Module& given) { return {given.module, "<Module>", given.pool}; }
 
 /// It may refer to the bytes of `model`.
 Source sourceOf(nb::handle model) {
-  if (nb::isinstance<ir::Module>(model)) return {nb::cast<ir::Module>(model), "<Module>"};
+  if (nb::isinstance<Module>(model)) return sourceOf(nb::cast<const Module&>(model));
   if (nb::isinstance<nb::bytes>(model)) {
     const auto bytes = nb::borrow<nb::bytes>(model);
     return {std::as_bytes(std::span(bytes.c_str(), bytes.size())), "<ModelProto>"};
@@ -69,15 +82,16 @@ nb::bytes bytesOf(const std::string& text) { return nb::bytes(text.data(), text.
 }
 
 /// Does `work` without the GIL, and words its errors as the command line does.
-auto inCompiler(const fs::path& shownAs, const auto& work) {
+auto inCompiler(const Source& source, const auto& work) {
   const nb::gil_scoped_release unlocked;
   const std::scoped_lock lock(compilerTurn());
+  const ir::ExpressionPool::Scope scope(*source.pool);
   try {
     return work();
   } catch (const frontend::NotConstantError& error) {
-    raiseNotConstant(error, shownAs);
+    raiseNotConstant(error, source.shownAs);
   } catch (const CompileError& error) {
-    throw DescribedError(driver::describe(error, shownAs));
+    throw DescribedError(driver::describe(error, source.shownAs));
   }
 }
 
@@ -103,48 +117,50 @@ class Notes {
 void compile(nb::handle model, const fs::path& library, CompileOptions options) {
   const Source source = sourceOf(model);
   Notes notes(options.import);
-  inCompiler(source.shownAs, [&] { driver::compile(source.model, library, options); });
+  inCompiler(source, [&] { driver::compile(source.model, library, options); });
   notes.warn();
 }
 
-ir::Module importModel(nb::handle model, ImportOptions options) {
+Module importModel(nb::handle model, ImportOptions options) {
   const Source source = sourceOf(model);
   Notes notes(options);
-  ir::Module module =
-      inCompiler(source.shownAs, [&] { return driver::moduleOf(source.model, options); });
+  ir::Module module = inCompiler(source, [&] { return driver::moduleOf(source.model, options); });
   notes.warn();
-  return module;
+  return {std::move(module), source.pool};
 }
 
-ir::Module parse(const nb::bytes& text) {
+Module parse(const nb::bytes& text) {
   const std::string_view view(text.c_str(), text.size());
-  return inCompiler("<text>", [&] { return ir::parseModule(view); });
+  const Source source{{}, "<text>"};
+  return {inCompiler(source, [&] { return ir::parseModule(view); }), source.pool};
 }
 
-ir::Module afterPass(const ir::Module& module, const std::string& name, int level,
-                     const std::vector<std::string>& backends) {
-  return inCompiler("<Module>", [&] {
-    return driver::passesNamed({&name, 1}, backends)(module,
+Module afterPass(const Module& given, const std::string& name, int level,
+                 const std::vector<std::string>& backends) {
+  const auto run = [&] {
+    return driver::passesNamed({&name, 1}, backends)(given.module,
                                                      driver::passContextOf({.level = level}));
-  });
+  };
+  return {inCompiler(sourceOf(given), run), given.pool};
 }
 
-nb::bytes textOf(const ir::Module& module, bool isOutline) {
-  return bytesOf(
-      inCompiler("<Module>", [&] { return ir::toString(module, {.elideConstants = isOutline}); }));
+nb::bytes textOf(const Module& given, bool isOutline) {
+  return bytesOf(inCompiler(
+      sourceOf(given), [&] { return ir::toString(given.module, {.elideConstants = isOutline}); }));
 }
 
-std::vector<std::vector<nb::bytes>> kernelNodes(const ir::Module& module) {
+template <auto kAnalysis>
+auto analysed(const Module& given) {
+  return inCompiler(sourceOf(given), [&] { return kAnalysis(given.module); });
+}
+
+std::vector<std::vector<nb::bytes>> kernelNodes(const Module& given) {
   std::vector<std::vector<nb::bytes>> kernels;
-  for (const std::vector<std::string>& names : analysis::kernelNodes(module)) {
+  for (const std::vector<std::string>& names : analysed<analysis::kernelNodes>(given)) {
     kernels.emplace_back();
     for (const std::string& name : names) kernels.back().push_back(bytesOf(name));
   }
   return kernels;
-}
-
-int64_t constantBytes(const ir::Module& module) {
-  return inCompiler("<Module>", [&] { return analysis::constantBytes(module); });
 }
 
 void defineOptions(const nb::module_& module) {
@@ -183,11 +199,11 @@ void define(nb::module_& module) {
   translateError<CompileError>("CompileError");
   translateError<DescribedError>("CompileError");
   defineOptions(module);
-  nb::class_<ir::Module>(module, "Module")
+  nb::class_<Module>(module, "Module")
       .def("text", textOf)
       .def("after_pass", afterPass)
-      .def("operation_counts", analysis::operationCounts)
-      .def("constant_bytes", constantBytes)
+      .def("operation_counts", analysed<analysis::operationCounts>)
+      .def("constant_bytes", analysed<analysis::constantBytes>)
       .def("kernel_nodes", kernelNodes);
   module.def("compile", compile);
   module.def("import_model", importModel);
