@@ -9,7 +9,7 @@ namespace onnx2so::ir {
 namespace {
 
 /// Enough for shapes, pads and axes. Larger tensors are left to constant folding.
-constexpr int64_t kMaxElements = 32;
+constexpr int64_t kMaxKnown = 32;
 constexpr int64_t kMaxSteps = 256;
 
 bool isKnown(Value tensor) {
@@ -35,7 +35,7 @@ std::optional<Scalar> knownElement(Value tensor, const Point& point) {
 std::optional<std::vector<Scalar>> knownElements(const Definition& definition, const Shape& shape) {
   const int64_t count = product(shape).constant().value_or(INT64_MAX);
   const int64_t steps = product(definition.extents).constant().value_or(INT64_MAX);
-  if (count > kMaxElements || steps > kMaxSteps || count * steps > kMaxSteps) return std::nullopt;
+  if (count > kMaxKnown || steps > kMaxSteps || count * steps > kMaxSteps) return std::nullopt;
   if (!staticDims(shape) || !std::ranges::all_of(definition.inputs, isKnown)) return std::nullopt;
 
   bool complete = true;

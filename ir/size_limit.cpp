@@ -10,7 +10,6 @@
 namespace onnx2so::ir {
 
 void requireAddressable(const TensorType& type) {
-  constexpr double kMaxBytes = 0x1p47;
   constexpr int kMaxRank = 64;
   if (type.rank() > kMaxRank) {
     throw CompileError(
@@ -23,7 +22,7 @@ void requireAddressable(const TensorType& type) {
   for (const Index dim : type.shape) {
     bytes *= static_cast<double>(std::max<int64_t>(evaluate(dim, one), 1));
   }
-  if (bytes <= kMaxBytes) return;
+  if (bytes <= static_cast<double>(kMaxElements)) return;
   throw CompileError(fmt::format("a tensor of type {} is too large: the limit is 128 TiB",
                                  toString(Type(type.rowMajor()))));
 }

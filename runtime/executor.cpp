@@ -10,8 +10,8 @@ int64_t longest(Table<KernelCall> calls, Table<T> KernelCall::* list) {
   return length;
 }
 
-onnx2so_status reportBadIndex(const StepNotes& notes, Text& error) {
-  error.append("an index is out of range");
+onnx2so_status reportFault(const StepNotes& notes, Text& error) {
+  error.append(notes.fault);
   const char* separator = notes.nodeNames.size == 1 ? " in node '" : " in one of the nodes '";
   for (int64_t i = 0; i < notes.nodeNames.size; ++i) {
     error.append(separator, notes.nodeNames[i], "' (", notes.nodeTypes[i], ')');
@@ -98,7 +98,7 @@ onnx2so_status Executor::settle(Text& error) {
   const uint32_t failure = device_->takeFailure();
   if (status != ONNX2SO_OK || failure == 0) return status;
   error.clear();
-  return reportBadIndex(plan_.notes[failure - 1], error);
+  return reportFault(plan_.notes[failure - 1], error);
 }
 
 /// Gives the host the start of a tensor.
@@ -190,7 +190,7 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
   const Launch launch{call.kernel, kernelBuffers_, kernelDims_, scratch, stride};
   for (int64_t phase = 0; phase < dims_[call.phases]; ++phase) {
     kernelDims_[call.dims.size] = phase;
-    if (!run.pool.run(launch, dims_[call.tasks])) return reportBadIndex(notes, run.error);
+    if (!run.pool.run(launch, dims_[call.tasks])) return reportFault(notes, run.error);
   }
   return ONNX2SO_OK;
 }

@@ -219,6 +219,8 @@ struct StepNotes {
   const char* name;
   Table<const char*> nodeNames;
   Table<const char*> nodeTypes;
+  /// What it means if a kernel fails.
+  const char* fault;
   DimId flops;
   DimId bytes;
 };

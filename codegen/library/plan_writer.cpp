@@ -27,6 +27,7 @@
 #include "codegen/library/signature.h"
 #include "codegen/offload/backend.h"
 #include "ir/error.h"
+#include "ir/faults.h"
 #include "ir/memory_plan.h"
 #include "ir/symbols.h"
 #include "ir/transfer.h"
@@ -47,6 +48,7 @@ struct Notes {
   std::vector<ir::OriginPtr> origins{};
   ir::Index flops{};
   ir::Index bytes{};
+  std::string fault{};
 };
 
 std::vector<ir::OriginPtr> originsOf(const ir::Operation& op) {
@@ -286,7 +288,7 @@ class PlanWriter {
     for (const ir::Index size : {kernel.tasks, kernel.scratchBytes, kernel.commonBytes})
       call.isSizedLate |= dims_.changesDuringRun(size);
     addStep(StepKind::Kernel, plan_.calls.size - 1,
-            {kernel.name, originsOf(op), kernel.flops, kernel.bytes});
+            {kernel.name, originsOf(op), kernel.flops, kernel.bytes, describeFaultsOf(op)});
   }
 
   /// A concat that is no kernel. If a loop or state grows by it, its first operand is in place.
@@ -413,6 +415,7 @@ class PlanWriter {
     computePending(source.origins);
     runtime::StepNotes& notes = image_.append(plan_.notes);
     image_.setString(notes.name, source.name);
+    image_.setString(notes.fault, source.fault);
     for (const ir::OriginPtr& origin : source.origins) {
       image_.setString(image_.append(notes.nodeNames), origin->name);
       image_.setString(image_.append(notes.nodeTypes), origin->kind);

@@ -14,8 +14,14 @@ struct Atom;
 struct IndexNode;
 struct ScalarNode;
 
-/// The largest size that a symbolic dimension may take.
+/// The largest value of a symbol that is given no range, such as a dimension of an input. A size
+/// that is computed from those, as by a reshape or a tiling, may be larger: see `Index::bounds`.
 inline constexpr int64_t kMaxDimension = INT32_MAX;
+/// No axis is longer than this, since no address space is.
+inline constexpr int64_t kMaxElements = int64_t{1} << 47;
+
+/// What it means that a value from data is outside the range that it is checked against.
+enum class Fault : uint8_t { BadIndex, ZeroDivisor };
 
 /// Inclusive bounds. INT64_MIN and INT64_MAX stand for no bound.
 struct Interval {
@@ -49,7 +55,7 @@ class Index {
   /// the axes of a reduction follow those. With an extent of 1 it is the constant 0.
   static Index axis(int id, Index extent);
   /// An I64 computed from data. If it lies outside [0, extent) the run fails.
-  static Index checked(Scalar value, Index extent);
+  static Index checked(Scalar value, Index extent, Fault fault = Fault::BadIndex);
   static Index of(const Atom& atom);
   static Index of(const Term& term);
   static Index sum(std::vector<Term> terms);
@@ -87,7 +93,7 @@ struct Atom {
   enum class Kind : uint8_t { Axis, Symbol, Checked, FloorDiv, Mod, Min, Max, Broadcast };
 
   Kind kind;
-  /// An Axis's number.
+  /// An Axis's number, or a Checked atom's Fault.
   int id = 0;
   /// A Symbol's name.
   std::string name{};
@@ -100,6 +106,7 @@ struct Atom {
 
   bool isVariable() const { return kind == Kind::Axis || kind == Kind::Symbol; }
   Index extent() const { return b; }
+  Fault fault() const { return static_cast<Fault>(id); }
 };
 
 Index operator+(Index a, Index b);

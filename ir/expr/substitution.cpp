@@ -58,7 +58,8 @@ Index Substitution::rebuild(const Atom& atom) {
     case Atom::Kind::Symbol: return Index::of(atom);
     case Atom::Kind::Axis:
       return atom.id < std::ssize(axes_) ? axes_[atom.id] : Index::axis(atom.id, self(atom.b));
-    case Atom::Kind::Checked: return Index::checked(self(checkedValue(atom)), self(atom.b));
+    case Atom::Kind::Checked:
+      return Index::checked(self(checkedValue(atom)), self(atom.b), atom.fault());
     default: return combine(atom.kind, self(atom.a), self(atom.b));
   }
 }

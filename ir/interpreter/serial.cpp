@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/faults.h"
 #include "ir/size_limit.h"
 #include "ir/text/print.h"
 
@@ -136,8 +137,7 @@ class Machine {
       if (atom.kind != Atom::Kind::Checked) return axes_.at(atom.id);
       const int64_t position = valueOf(checkedValue(atom)).bits, extent = valueOf(atom.extent());
       if (position >= 0 && position < extent) return position;
-      throw CompileError(
-          fmt::format("index {} is out of range for an axis of size {}", position, extent));
+      throw CompileError(describeFault(atom, position, extent));
     });
   }
 

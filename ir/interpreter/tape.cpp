@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "ir/error.h"
+#include "ir/faults.h"
 #include "ir/text/print.h"
 
 namespace onnx2so::ir {
@@ -249,11 +250,10 @@ Tape::Step* Tape::addIndex(Index index) {
 Tape::Step* Tape::addAtom(const Atom& atom) {
   ONNX2SO_CHECK(!atom.isVariable());
   if (atom.kind == Atom::Kind::Checked) {
-    return addBoundsTest(
-        stepFor(checkedValue(atom)), stepFor(atom.extent()), [](int64_t position, int64_t extent) {
-          throw CompileError(
-              fmt::format("index {} is out of range for an axis of size {}", position, extent));
-        });
+    return addBoundsTest(stepFor(checkedValue(atom)), stepFor(atom.extent()),
+                         [&atom](int64_t position, int64_t extent) {
+                           throw CompileError(describeFault(atom, position, extent));
+                         });
   }
   return add({stepFor(atom.a), stepFor(atom.b)}, [this, kind = atom.kind](Step& self) {
     const Number* a = self.operands[0]->values.data();

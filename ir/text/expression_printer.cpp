@@ -168,7 +168,9 @@ ExpressionPrinter::Phrase ExpressionPrinter::phrase(const Atom& atom) {
   switch (atom.kind) {
     case Atom::Kind::Axis: return {fmt::format("i{}", atom.id)};
     case Atom::Kind::Symbol: symbols_.insert(&atom); return {spelled(atom.name)};
-    case Atom::Kind::Checked: return prefix("checked", part(checkedValue(atom)).text);
+    case Atom::Kind::Checked:
+      return prefix(atom.fault() == Fault::BadIndex ? "checked" : "checked_division",
+                    part(checkedValue(atom)).text);
     case Atom::Kind::FloorDiv: return infix(" // ");
     case Atom::Kind::Mod: return infix(" % ");
     case Atom::Kind::Min: return prefix("min", print(atom.a));
