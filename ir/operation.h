@@ -55,6 +55,9 @@ struct Reduce {
 /// which is the type of the result.
 struct Matmul {
   DType accumulator;
+  /// Whether a target may round F32 operands to 11 significant bits. That keeps their range, and
+  /// loses nothing that a model of 16-bit floats asks for.
+  bool allowsTf32 = false;
 
   bool operator==(const Matmul&) const = default;
 };
@@ -74,6 +77,8 @@ struct Conv {
   DType accumulator;
   std::vector<WindowAxis> window;
   int64_t groups = 1;
+  /// As for a Matmul.
+  bool allowsTf32 = false;
 
   bool operator==(const Conv&) const = default;
 };

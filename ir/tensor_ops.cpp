@@ -219,14 +219,15 @@ Tensor matmul(Tensor a, Tensor b) {
     b = product(batchOf(b)) == 1 ? reshape(b, {b.shape().end() - 2, b.shape().end()})
                                  : withBatch(b, batch);
   }
-  const Value result = builder.add(Matmul{accumulatorOf(a.element())}, {widened(a), b.value()});
+  const Value result = builder.add(Matmul{accumulatorOf(a.element()), builder.allowsTf32()},
+                                   {widened(a), b.value()});
   return cast(builder.tensor(result), a.element());
 }
 
 Tensor conv(Tensor x, Tensor filters, std::vector<WindowAxis> window, int64_t groups) {
-  const Value result = x.builder().add(Conv{accumulatorOf(x.element()), std::move(window), groups},
-                                       {widened(x), filters.value()});
-  return cast(x.builder().tensor(result), x.element());
+  Builder& builder = x.builder();
+  const Conv conv{accumulatorOf(x.element()), std::move(window), groups, builder.allowsTf32()};
+  return cast(builder.tensor(builder.add(conv, {widened(x), filters.value()})), x.element());
 }
 
 }  // namespace onnx2so::ir

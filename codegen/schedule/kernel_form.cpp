@@ -158,7 +158,20 @@ bool viewGatedEpilogue(const KernelForm& form, TiledForm& tiled) {
   return true;
 }
 
+bool allowsTf32(const Operation& op) {
+  if (const auto* matmul = op.as<Matmul>()) return matmul->allowsTf32;
+  return op.is<Conv>() && op.as<Conv>()->allowsTf32;
+}
+
 }  // namespace
+
+std::vector<const Stage*> KernelForm::anchors() const {
+  std::vector<const Stage*> found;
+  for (const Stage& stage : stages) {
+    if (stage.anchor != Anchor::None) found.push_back(&stage);
+  }
+  return found;
+}
 
 const Stage* KernelForm::stageOf(Scalar part) const {
   if (part.kind() != Scalar::Kind::Load || part.operand() < std::ssize(buffers)) return nullptr;
@@ -205,7 +218,11 @@ KernelForm formOf(const Function& kernel) {
     const Arithmetic combiner = definition->combiner.value_or(
         body.type() == DType::Bool ? Arithmetic::Max : Arithmetic::Add);
     stages.push_back({anchor, op->tensorType(), combiner, definition->extents, body,
-                      anchor == Anchor::Contraction ? columnAxisOf(*op) : 0});
+                      anchor == Anchor::Contraction ? columnAxisOf(*op) : 0, allowsTf32(*op)});
+    if (const auto fallback = anchor == Anchor::Block ? fallbackOf(body) : std::nullopt) {
+      const int slow = fallback->slow.operand() - static_cast<int>(buffers.size());
+      if (slow >= 0) stages[slow].anchor = Anchor::None;
+    }
     // In attention, all loops along a row must be alike.
     if (anchor == Anchor::Row && !isTiled(stages.front().anchor))
       splitMergedAxes(stages.back(), buffers);
@@ -216,7 +233,7 @@ KernelForm formOf(const Function& kernel) {
 }
 
 std::optional<TiledForm> tiledFormOf(const KernelForm& form) {
-  return form.stages.size() == 1 ? lastStageOf(form) : std::nullopt;
+  return form.anchors().size() == 1 ? lastStageOf(form) : std::nullopt;
 }
 
 std::optional<TiledForm> lastStageOf(const KernelForm& form) {
@@ -253,10 +270,11 @@ int64_t costOf(std::span<const Scalar> scalars) {
 
 Index flopsOf(const KernelForm& form) {
   Index flops = form.result().elementCount() * arithmeticIn(form.values);
-  for (const Stage& stage : form.stages) {
-    const int64_t perStep = stage.anchor == Anchor::Row ? arithmeticIn({&stage.body, 1}) + 1
-                                                        : (stage.body.is(Arithmetic::Mul) ? 2 : 1);
-    flops = flops + stage.type.elementCount() * product(stage.extents) * perStep;
+  for (const Stage* stage : form.anchors()) {
+    const int64_t perStep = stage->anchor == Anchor::Row
+                                ? arithmeticIn({&stage->body, 1}) + 1
+                                : (stage->body.is(Arithmetic::Mul) ? 2 : 1);
+    flops = flops + stage->type.elementCount() * product(stage->extents) * perStep;
   }
   return flops;
 }

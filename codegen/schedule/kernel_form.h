@@ -10,7 +10,7 @@
 namespace onnx2so::codegen {
 
 /// An anchor inside a kernel. It has no buffer: a load of it computes that element. A map in blocks
-/// counts as a sum with no extents.
+/// counts as a sum with no extents. The slow side of an ir::Fallback is a stage with no anchor.
 struct Stage {
   ir::Anchor anchor;
   ir::TensorType type;
@@ -20,6 +20,7 @@ struct Stage {
   ir::Scalar body;
   /// Only for a contraction.
   int columnAxis = 0;
+  bool allowsTf32 = false;
 
   bool operator==(const Stage&) const = default;
 };
@@ -39,6 +40,8 @@ struct KernelForm {
     return static_cast<int>(buffers.size() - values.size() + which);
   }
   const ir::TensorType& result() const { return buffers[bufferOfResult(0)]; }
+  /// The stages that shape the kernel's loops, which a fallback does not.
+  std::vector<const Stage*> anchors() const;
   /// The stage that `part` loads, if it does.
   const Stage* stageOf(ir::Scalar part) const;
   /// The offset, in its buffer, of a load that is not of a stage.

@@ -285,7 +285,7 @@ class FunctionParser {
 
   Attributes matmul(Draft& draft) {
     draft.operands = operands(2);
-    return Matmul{accumulator(draft)};
+    return Matmul{accumulator(draft), lexer_.accept("allow_tf32")};
   }
 
   Attributes conv(Draft& draft) {
@@ -308,6 +308,7 @@ class FunctionParser {
     perAxis("pad_before", &WindowAxis::padBefore, index);
     perAxis("pad_after", &WindowAxis::padAfter, index);
     if (lexer_.accept("groups")) conv.groups = positive();
+    conv.allowsTf32 = lexer_.accept("allow_tf32");
     return conv;
   }
 

@@ -156,7 +156,6 @@ class ModulePrinter {
   void printOperands(const Operation& op) { write(" ({})", list(op.operands)); }
 
   void printDetails(const Operation& /*op*/, const Parameter& /*parameter*/) {}
-  void printDetails(const Operation& op, const Matmul& /*matmul*/) { printOperands(op); }
   void printDetails(const Operation& op, const Tuple& /*tuple*/) { printOperands(op); }
   void printDetails(const Operation& op, const NewRef& /*ref*/) { printOperands(op); }
   void printDetails(const Operation& op, const ReadRef& /*read*/) { printOperands(op); }
@@ -182,6 +181,11 @@ class ModulePrinter {
     printBody(op, reduce.body);
   }
 
+  void printDetails(const Operation& op, const Matmul& matmul) {
+    printOperands(op);
+    if (matmul.allowsTf32) write(" allow_tf32");
+  }
+
   void printDetails(const Operation& op, const Conv& conv) {
     printOperands(op);
     const auto printUnless = [&](int64_t usual, std::string_view key, auto WindowAxis::* field) {
@@ -194,6 +198,7 @@ class ModulePrinter {
     printUnless(0, "pad_before", &WindowAxis::padBefore);
     printUnless(0, "pad_after", &WindowAxis::padAfter);
     if (conv.groups != 1) write(" groups {}", conv.groups);
+    if (conv.allowsTf32) write(" allow_tf32");
   }
 
   void printDetails(const Operation& op, const Serial& serial) {

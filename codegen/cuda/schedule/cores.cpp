@@ -248,8 +248,11 @@ Cores coresFor(const KernelForm& form, Scalar left, Scalar right, Precision prec
   const DType type = beforeWidening(left).type();
   if (isHalf(type) && type == beforeWidening(right).type())
     return type == DType::F16 ? Cores::F16 : Cores::BF16;
+  const bool isNarrow = std::ranges::all_of(form.stages, [](const Stage& stage) {
+    return stage.anchor != Anchor::Contraction || stage.allowsTf32;
+  });
   switch (precision) {
-    case Precision::F32: return Cores::Plain;
+    case Precision::F32: return isNarrow ? Cores::Tf32 : Cores::Plain;
     case Precision::Tf32: return Cores::Tf32;
     case Precision::F16: return Cores::F16;
   }
