@@ -43,7 +43,19 @@ bool repeatsEvery(int64_t period, Index axis, std::span<const Scalar> conditions
 
 }  // namespace
 
+std::optional<Fallback> fallbackOf(Scalar body) {
+  if (body.kind() != Scalar::Kind::Guard || body.argument(1).kind() != Scalar::Kind::Load ||
+      loadsOf(body.argument(0)).empty()) {
+    return std::nullopt;
+  }
+  return Fallback{body.argument(0), body.argument(1), body.argument(2)};
+}
+
+Scalar withoutFallback(Scalar body) { return fallbackOf(body) ? body.argument(2) : body; }
+
 std::optional<std::vector<int64_t>> blockOf(const Shape& shape, Scalar body) {
+  const std::optional<Fallback> fallback = fallbackOf(body);
+  body = withoutFallback(body);
   if (body.kind() != Scalar::Kind::Select) return std::nullopt;
   // With the guards, since those say which loads may be made.
   std::vector<Scalar> conditions, reads;
@@ -54,6 +66,7 @@ std::optional<std::vector<int64_t>> blockOf(const Shape& shape, Scalar body) {
   });
   const auto isOfIndices = [](Scalar c) { return c.kind() == Scalar::Kind::NonNegative; };
   if (reads.empty() || !std::ranges::all_of(conditions, isOfIndices)) return std::nullopt;
+  if (fallback) reads.push_back(fallback->condition);
 
   std::vector<int64_t> block;
   int64_t size = 1;

@@ -153,10 +153,11 @@ Tensor Builder::fromElements(DType element, const Shape& shape, std::span<const 
   return tensor(append(std::move(op), open_.back().region.operations));
 }
 
-Tensor Builder::map(const Shape& shape, const std::function<Scalar(const Point&)>& body) {
+Tensor Builder::map(const Shape& shape, const std::function<Scalar(const Point&)>& body,
+                    Layout layout) {
   std::vector<Value> operands;
   const Scalar bound = bindOperands(body(axesOf(shape)), byId_, operands);
-  return tensor(add(Map{shape, bound}, std::move(operands)));
+  return tensor(add(Map{shape, bound}, std::move(operands), std::move(layout)));
 }
 
 Tensor Builder::reduce(const Shape& shape, Arithmetic combiner, const Shape& extents,

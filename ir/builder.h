@@ -69,7 +69,8 @@ class Builder {
   Tensor fromElements(DType element, const Shape& shape, std::span<const Scalar> elements);
 
   /// The operands are the tensors that the body reads.
-  Tensor map(const Shape& shape, const std::function<Scalar(const Point& out)>& body);
+  Tensor map(const Shape& shape, const std::function<Scalar(const Point& out)>& body,
+             Layout layout = {});
   Tensor reduce(const Shape& shape, Arithmetic combiner, const Shape& extents,
                 const std::function<Scalar(const Point& out, const Point& along)>& body);
 

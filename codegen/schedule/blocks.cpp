@@ -16,12 +16,17 @@ using namespace ir;
 
 std::optional<BlockLines> BlockLines::of(const Stage& stage) {
   const auto extents = blockOf(stage.type.shape, stage.body);
-  if (!extents || (*extents)[stage.type.storageOrder().back()] != 1) return std::nullopt;
+  const int inner = stage.type.storageOrder().back();
+  if (!extents || (*extents)[inner] != 1) return std::nullopt;
+  const std::optional<Fallback> fallback = fallbackOf(stage.body);
+  if (fallback && fallback->condition.dependsOn(axesOf(stage.type.shape)[inner]))
+    return std::nullopt;
   return BlockLines(stage, Shape(extents->begin(), extents->end()));
 }
 
 BlockLines::BlockLines(const Stage& stage, Shape block)
     : stage_(&stage),
+      body_(withoutFallback(stage.body)),
       block_(std::move(block)),
       outer_(stage.type.storageOrder()),
       inner_(outer_.back()) {
@@ -35,19 +40,49 @@ Shape BlockLines::counts() const {
 }
 
 Index BlockLines::cost(const Target& target, int64_t extra) const {
-  return floorDiv(stage_->type.shape[inner_] * (costOf(stage_->body) + product(block_) * extra),
+  return floorDiv(stage_->type.shape[inner_] * (costOf(body_) + product(block_) * extra),
                   nativeWidth(target, stage_->type.element));
 }
 
-/// A line that is clear of the padding has code of its own, which tests nothing.
 void BlockLines::emit(ElementEmitter& emitter, const Point& line, const Sink& sink) const {
-  loop::Builder& builder = emitter.builder();
   Point corner = axesOf(stage_->type.shape);
   for (size_t k = 0; k < outer_.size(); ++k) corner[outer_[k]] = line[k] * block_[outer_[k]];
+  const std::optional<Fallback> fallback = fallbackOf(stage_->body);
+  if (!fallback) return emitFastLine(emitter, corner, sink);
+  emitter.builder().branch(
+      emitter.emit(at(fallback->condition, corner)),
+      [&] { emitSlowLine(emitter, corner, 0, sink); },
+      [&] { emitFastLine(emitter, corner, sink); });
+}
 
+/// Loops over the places of a block, from `level` of the outer axes on. Vectors of several
+/// registers give a sum independent accumulators.
+void BlockLines::emitSlowLine(ElementEmitter& emitter, Point point, size_t level,
+                              const Sink& sink) const {
+  const int axis = level < outer_.size() ? outer_[level] : inner_;
+  const Index extent = stage_->type.shape[axis];
+  if (axis == inner_) {
+    const int width = nativeWidth(emitter.target(), stage_->type.element);
+    forEachVector(emitter.builder(), 0, extent, extent, {4 * width, width, 1},
+                  [&](Index subscript, int) {
+                    point[axis] = subscript;
+                    sink(point, emitter.emit(at(fallbackOf(stage_->body)->slow, point)));
+                  });
+    return;
+  }
+  const Index first = point[axis];
+  emitter.builder().loop(first, min(first + block_[axis], extent), extent, [&](Index subscript) {
+    point[axis] = subscript;
+    emitSlowLine(emitter, point, level + 1, sink);
+  });
+}
+
+/// A line that is clear of the padding has code of its own, which tests nothing.
+void BlockLines::emitFastLine(ElementEmitter& emitter, Point corner, const Sink& sink) const {
+  loop::Builder& builder = emitter.builder();
   std::vector<Scalar> tests;
   Scalar isClear = Scalar::boolean(true);
-  forEachPart(stage_->body, [&](Scalar part) {
+  forEachPart(body_, [&](Scalar part) {
     if (part.kind() != Scalar::Kind::Guard) return;
     const Scalar test = at(part.argument(0), corner);
     if (test.isConstant() || hasBodyAxis(test.variables()) || !loadsOf(test).empty()) return;
@@ -82,7 +117,7 @@ void BlockLines::emitBlock(ElementEmitter& emitter, const Point& corner, const S
       point[axis] = point[axis] + corner[axis];
       if (mayOverhang) exists = exists & nonNegative(shape[axis] - 1 - point[axis]);
     }
-    const loop::Value value = emitter.emit(at(stage_->body, point));
+    const loop::Value value = emitter.emit(at(body_, point));
     emitter.when(exists, [&] { sink(point, value); });
   }
 }

@@ -12,7 +12,7 @@ namespace onnx2so::codegen {
 /// lie side by side along its contiguous axis make a line, and are computed in vectors.
 class BlockLines {
  public:
-  /// Gives nothing if a block spans the contiguous axis.
+  /// Gives nothing if a block spans the contiguous axis, or only part of a line may fall back.
   static std::optional<BlockLines> of(const Stage& stage);
 
   /// How many lines there are along each of the other axes, in storage order.
@@ -26,9 +26,13 @@ class BlockLines {
  private:
   BlockLines(const Stage& stage, ir::Shape block);
 
+  void emitFastLine(ElementEmitter& emitter, ir::Point corner, const Sink& sink) const;
+  void emitSlowLine(ElementEmitter& emitter, ir::Point point, size_t level, const Sink& sink) const;
   void emitBlock(ElementEmitter& emitter, const ir::Point& corner, const Sink& sink) const;
 
   const Stage* stage_;
+  /// The stage's, without its fallback.
+  ir::Scalar body_;
   ir::Shape block_;
   std::vector<int> outer_;
   int inner_;

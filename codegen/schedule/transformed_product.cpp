@@ -43,7 +43,7 @@ class TransformedProductSchedule {
                              BlockLines before, BlockLines after, const Target& target)
       : emitter_(form, target),
         output_(output),
-        product_(form.stages[1]),
+        product_(*form.anchors()[1]),
         factors_(std::move(factors)),
         before_(std::move(before)),
         after_(std::move(after)),
@@ -101,7 +101,7 @@ class TransformedProductSchedule {
                    });
     });
     // All that the maps touch at once lies within two runs of lines.
-    const Streams streams(emitter_, loadsOf(emitter_.form().stages[0].body),
+    const Streams streams(emitter_, loadsOf(emitter_.form().anchors()[0]->body),
                           {first + 2 * after_.counts().back(), rows_},
                           floorDiv(rows_ * stepsPerTile(), tile_.rows));
     builder().loops(matrices_, [&](const Point& matrix) { multiply(matrix, tiles, streams); });
@@ -171,15 +171,16 @@ class TransformedProductSchedule {
 std::optional<loop::Program> scheduleTransformedProduct(const KernelForm& form,
                                                         const Target& target) {
   const std::optional<TiledForm> output = lastStageOf(form);
-  if (!output || form.stages.size() != 3) return std::nullopt;
-  const Stage &first = form.stages[0], &middle = form.stages[1], &last = form.stages[2];
+  const std::vector<const Stage*> anchors = form.anchors();
+  if (!output || anchors.size() != 3) return std::nullopt;
+  const Stage &first = *anchors[0], &middle = *anchors[1], &last = *anchors[2];
   if (first.anchor != Anchor::Block || middle.anchor != Anchor::Contraction ||
       last.anchor != Anchor::Block || !middle.body.is(Arithmetic::Mul)) {
     return std::nullopt;
   }
   const Factors factors =
       factorsOf(form, middle, middle.body.argument(0), middle.body.argument(1), target);
-  std::vector<Scalar> products = loadsOf(last.body);
+  std::vector<Scalar> products = loadsOf(withoutFallback(last.body));
   std::erase_if(products, [&](Scalar load) { return form.stageOf(load) == nullptr; });
   const auto isOfProduct = [&](Scalar load) { return form.stageOf(load) == &middle; };
   if (form.stageOf(factors.input) != &first || factors.panels.empty() ||
@@ -187,9 +188,9 @@ std::optional<loop::Program> scheduleTransformedProduct(const KernelForm& form,
       !goesRowByRow({first.type, first.body}, middle.type, {last.type, last.body}, products)) {
     return std::nullopt;
   }
-  return TransformedProductSchedule(form, *output, factors, *BlockLines::of(first),
-                                    *BlockLines::of(last), target)
-      .run();
+  const std::optional<BlockLines> before = BlockLines::of(first), after = BlockLines::of(last);
+  if (!before || !after) return std::nullopt;
+  return TransformedProductSchedule(form, *output, factors, *before, *after, target).run();
 }
 
 }  // namespace onnx2so::codegen

@@ -2,6 +2,8 @@
 // matmuls:
 //
 //     x [N, C, H, W]  --map-->  [n, n, tiles, C]  --matmul-->  [n, n, tiles, O]  --map-->  y
+//
+// In floats the last map falls back on the direct method for a tile of too wide a range.
 
 #include <algorithm>
 #include <map>
@@ -12,6 +14,7 @@
 #include "optimizer/analysis/coded_operand.h"
 #include "optimizer/passes.h"
 #include "optimizer/transform/winograd_methods.h"
+#include "optimizer/transform/winograd_range.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -45,7 +48,18 @@ Shape tilesOf(const TensorType& result, int64_t outputs) {
   return {shape[0], ceilDiv(shape[2], outputs), ceilDiv(shape[3], outputs)};
 }
 
-Value convolve(Rewriter& rewriter, const Operation& op, const Method& method,
+/// `op` as a plain reduction, whose filters have the output channels last.
+Tensor directly(Tensor x, const Operation& op, const Array& filters) {
+  Builder& builder = x.builder();
+  const Layout layout = Layout::permuted(filters.type().shape, std::array{2, 3, 1, 0});
+  const Definition conv = *definitionOf(op);
+  return builder.tensor(
+      builder.add(Reduce{op.tensorType().shape, Arithmetic::Add, conv.extents, conv.body},
+                  {x.value(), builder.add(Constant{filters}, {}, layout)}));
+}
+
+/// `filters` are the transform of `plain`.
+Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, const Array& plain,
                const Array& filters) {
   Builder& builder = rewriter.builder();
   const Tensor x = rewriter.tensor(op.operands[0]);
@@ -54,30 +68,43 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method,
   const int64_t m = method.outputs, n = method.points();
   const Shape tiles = tilesOf(result, m);
 
+  const auto cornerOf = [&](const Point& tile) -> Point {
+    return {tile[0], tile[1] * m * method.stride - window[0].padBefore,
+            tile[2] * m * method.stride - window[1].padBefore};
+  };
+  // These come first, so that the three steps of the method follow each other.
+  std::optional<Tensor> energies, direct;
+  if (isFloat(result.element)) {
+    energies = winograd::energiesOf(x, plain);
+    direct = directly(x, op, plain);
+  }
+
   const Tensor inputs = builder.map({n, n, product(tiles), x.dim(1)}, [&](const Point& out) {
-    const Point tile = delinearize(out[2], tiles);
+    const Point corner = cornerOf(delinearize(out[2], tiles));
     const auto pixel = [&](int64_t i, int64_t j) {
-      const Index row = tile[1] * m * method.stride + i - window[0].padBefore;
-      const Index column = tile[2] * m * method.stride + j - window[1].padBefore;
+      const Index row = corner[1] + i, column = corner[2] + j;
       return guard(within(row, x.dim(2)) & within(column, x.dim(3)),
-                   cast(x({tile[0], out[3], row, column}), filters.element()),
+                   cast(x({corner[0], out[3], row, column}), filters.element()),
                    Scalar::integer(filters.element(), 0));
     };
     return transformed(method.fromInput, n, pixel, out[0], out[1]);
   });
-  const Value products =
-      builder.add(Matmul{result.element}, {inputs.value(), builder.constant(filters).value()});
+  const Tensor products = builder.tensor(
+      builder.add(Matmul{result.element}, {inputs.value(), builder.constant(filters).value()}));
 
-  const Point out = axesOf(result.shape);
-  const Index tile = linearize(Point{out[0], floorDiv(out[2], m), floorDiv(out[3], m)}, tiles);
-  const auto productAt = [&](int64_t i, int64_t j) {
-    return Scalar::load(0, result.element, {i, j, tile, out[1]});
+  const auto outputAt = [&](const Point& out) {
+    const Point tile{out[0], floorDiv(out[2], m), floorDiv(out[3], m)};
+    const auto productAt = [&](int64_t i, int64_t j) {
+      return products({i, j, linearize(tile, tiles), out[1]});
+    };
+    const Scalar fast = transformed(method.toOutput, n, productAt, mod(out[2], m), mod(out[3], m));
+    if (!direct || !energies) return fast;
+    return guard(winograd::isTooWide(*energies, cornerOf(tile), method), (*direct)(out), fast);
   };
-  const Scalar body = transformed(method.toOutput, n, productAt, mod(out[2], m), mod(out[3], m));
-  const Value y = builder.add(Map{result.shape, body}, {products}, result.layout);
-  if (method.multiple == 1) return y;
-  const Scalar exact = winograd::divideByMultiple(Scalar::load(0, result.element, out), method);
-  return builder.add(Map{result.shape, exact}, {y}, result.layout);
+  const Tensor y = builder.map(result.shape, outputAt, result.layout);
+  if (method.multiple == 1) return y.value();
+  const auto exactAt = [&](const Point& out) { return winograd::divideByMultiple(y(out), method); };
+  return builder.map(result.shape, exactAt, result.layout).value();
 }
 
 /// Products of `type` in a cycle of one core.
@@ -167,13 +194,15 @@ Value convolveIfCheaper(Rewriter& rewriter, const Operation& op, const PassConte
   const std::map<double, Method> methods = cheaperMethods(op, context.target);
   const auto filters = methods.empty() ? std::nullopt : valueOf(op.operands[1], *context.evaluator);
   if (!filters) return nullptr;
+  if (isFloat(filters->element()) && !winograd::hasRangeTest(*filters, op.as<Conv>()->window))
+    return nullptr;
   for (const auto& [cycles, method] : methods) {
     if (isInteger(filters->element())) {
       const auto [low, high] = analysis::rangeOf(op.operands[0]);
       if (!winograd::isExact(method, *filters, std::max(-low, high))) continue;
     }
     if (const auto transformed = winograd::transformFilters(*filters, method))
-      return convolve(rewriter, op, method, *transformed);
+      return convolve(rewriter, op, method, *filters, *transformed);
   }
   return nullptr;
 }
