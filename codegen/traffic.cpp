@@ -15,8 +15,8 @@ Index trafficOf(const KernelForm& form) {
     }
   };
   for (const Scalar value : form.values) count(value, form.result().elementCount());
-  for (const Stage& stage : form.stages)
-    count(stage.body, stage.type.elementCount() * product(stage.extents));
+  for (const Stage* stage : form.anchors())
+    count(stage->body, stage->type.elementCount() * product(stage->extents));
 
   Index bytes = 0;
   for (int k = 0; const TensorType& buffer : form.buffers) {

@@ -51,7 +51,7 @@ class JitEvaluator::Kernels {
   Kernels(std::unique_ptr<GpuRunner> gpu, Precision precision)
       : gpu_(std::move(gpu)), engine_(targetWith(gpu_.get()), "", precision) {}
 
-  /// Gives nothing if an index is out of range.
+  /// Gives nothing if a check of data fails.
   std::optional<std::vector<Array>> run(Function function, std::span<const Array> inputs) {
     const Operation& op = *function.body.results[0];
     function.onGpu = gpu_ && !op.is<Serial>();

@@ -48,11 +48,16 @@ Value withSignOf(Value x, Value magnitude) {
   return bitcast((bits & bits.like(0x80000000)) | bitcast(magnitude, DType::U32), DType::F32);
 }
 
-/// exp(x) = 2^(n - 1) * 2 exp(r), with x = n ln 2 + r, for x in [-87.4, 89]. At the two ends the
-/// first factor is 0, and the product overflows.
-Value expInRange(Value x) {
-  // Adding this rounds to an integer, and leaves the biased exponent of 2^(n - 1) in the low bits.
-  const Value shifter = x.like(0x1.8p23 + 126);
+Value clamped(Value x, double low, double high) {
+  return atMost(apply(Arithmetic::Max, x, x.like(low)), high);
+}
+
+/// Adding this rounds n to an integer, and leaves the biased exponent of 2^(n - 1) in the low bits.
+constexpr double kExpShifter = 0x1.8p23 + 126;
+
+/// 2^k exp(x) = 2^(n + k - 1) * 2 exp(r), with x = n ln 2 + r and a `shifter` of kExpShifter + k.
+/// n + k must lie in [-126, 128]. At the two ends the first factor is 0, and the product overflows.
+Value scaledExp(Value x, Value shifter) {
   const Value shifted = mulAdd(x, x.like(std::numbers::log2e), shifter);
   const Value n = shifted - shifter;
   const Value r = mulAdd(n, x.like(-kLn2Low), mulAdd(n, x.like(-kLn2High), x));
@@ -60,7 +65,15 @@ Value expInRange(Value x) {
   return twice * bitcast(bitcast(shifted, DType::U32) << 23, DType::F32);
 }
 
-Value exp(Value x) { return expInRange(atMost(apply(Arithmetic::Max, x, x.like(-87.4)), 89)); }
+Value expInRange(Value x) { return scaledExp(x, x.like(kExpShifter)); }
+
+/// A subnormal result is computed 2^25 times too large, and rounded once as it is scaled back. Far
+/// below that, as for a masked score, a factor is exactly 0: an underflow is slow on many CPUs.
+Value exp(Value x) {
+  const Value isLow = x < x.like(-86);
+  const Value shifter = select(isLow, x.like(kExpShifter + 25), x.like(kExpShifter));
+  return scaledExp(clamped(x, -104.7, 89), shifter) * select(isLow, x.like(0x1p-25), x.like(1));
+}
 
 /// log(x) = e ln 2 + log(1 + f), with 1 + f in [sqrt(1/2), sqrt(2)).
 Value log(Value x) {
@@ -124,6 +137,8 @@ Value applyInline(Arithmetic op, Value x) {
     default: return apply(op, x);
   }
 }
+
+Value flushedExp(Value x) { return expInRange(clamped(x, -87.4, 89)); }
 
 /// erfc(x) = 2^(x P(x)) = 2^n * 2^r.
 Value onePlusErf(Value x) {

@@ -5,8 +5,11 @@
 namespace onnx2so::codegen::loop {
 
 /// Applies a unary operation. For F32, exp, log, tanh, erf, sin and cos expand into arithmetic that
-/// is within 2 units in the last place. The one exception: exp gives 0 for a result below 2^-125.
+/// is within 2 units in the last place.
 Value applyInline(ir::Arithmetic op, Value x);
+
+/// A faster exp for F32, which gives 0 where the result is below 2^-125.
+Value flushedExp(Value x);
 
 /// 1 + erf(x) for F32, as GELU has it, within 3 * 2^-24. The sum hides the low bits of a small erf,
 /// which are a third of its cost.

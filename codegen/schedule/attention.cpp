@@ -39,6 +39,7 @@ class AttentionSchedule {
   AttentionSchedule(const KernelForm& form, const AttentionForm& attention, const Target& target)
       : emitter_(form, target),
         attention_(attention),
+        losesTinyWeights_(weighsBySoftmax(form, attention)),
         type_(attention.output.stage->type),
         rows_(type_.shape[type_.rank() - 2]),
         columns_(type_.shape.back()),
@@ -259,8 +260,10 @@ class AttentionSchedule {
     const Scalar weight = at(attention_.output.input, pointAt(row));
     emitter_.when(nonNegative(attention_.keys - 1), [&] {
       emitter_.remember(at(attention_.score, pointAt(row)), attention_.key, scores);
+      emitter_.flushExp(losesTinyWeights_);
       emitter_.keepCostlyParts(weight, attention_.key);
       emitter_.storeRow(weight, attention_.key, scores);
+      emitter_.flushExp(false);
     });
   }
 
@@ -276,6 +279,9 @@ class AttentionSchedule {
 
   ElementEmitter emitter_;
   const AttentionForm& attention_;
+  /// A subnormal weight adds nothing to a row whose weights sum to 1, and would make each of its
+  /// products many times slower.
+  bool losesTinyWeights_;
   const TensorType& type_;
   Index rows_, columns_;
   RegisterTile tile_;

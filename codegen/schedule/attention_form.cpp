@@ -70,6 +70,31 @@ std::optional<AttentionForm> attentionFormOf(const KernelForm& form) {
   return attention;
 }
 
+bool weighsBySoftmax(const KernelForm& form, const AttentionForm& attention) {
+  const auto any = [](Scalar root, const auto& test) {
+    bool found = false;
+    forEachPart(root, [&](Scalar part) { found |= test(part); });
+    return found;
+  };
+  const auto isExp = [](Scalar part) { return part.is(Arithmetic::Exp); };
+  const auto isMaximum = [&](Scalar part) {
+    return form.stageOf(part) != nullptr && form.stageOf(part)->combiner == Arithmetic::Max;
+  };
+  const auto magnifies = [&](Scalar part) {
+    if (isExp(part)) {
+      const Scalar power = part.argument(0);
+      return !power.is(Arithmetic::Sub) || !any(power.argument(1), isMaximum);
+    }
+    if (part.kind() != Scalar::Kind::Apply) return false;
+    // A divisor may hold an exp beside a sum, as with a sink, if it is the same for the whole row.
+    if (part.is(Arithmetic::Div))
+      return any(part.argument(1), isExp) && part.argument(1).dependsOn(attention.key);
+    const bool isLinear = part.is(Arithmetic::Add) || part.is(Arithmetic::Mul);
+    return !isLinear && any(part, isExp);
+  };
+  return !any(attention.output.input, magnifies);
+}
+
 Team teamOf(const KernelForm& form, const AttentionForm& attention, int64_t most) {
   const Shape& shape = attention.output.stage->type.shape;
   Team team;

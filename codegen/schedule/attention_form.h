@@ -26,6 +26,10 @@ struct AttentionForm {
 /// Gives nothing if the kernel does not have that shape.
 std::optional<AttentionForm> attentionFormOf(const KernelForm& form);
 
+/// Whether each exp in the weights is of a difference from its row's maximum, and nothing that
+/// follows could make a tiny result large, as a logarithm would.
+bool weighsBySoftmax(const KernelForm& form, const AttentionForm& attention);
+
 /// Neighbouring heads, along the last axis of the batch, that had better read the keys and values
 /// together. Those of a group have the same ones, and those of the groups take turns in memory.
 struct Team {

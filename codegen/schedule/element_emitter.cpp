@@ -33,12 +33,13 @@ bool hasGuard(Scalar scalar) {
   return found;
 }
 
-std::optional<Scalar> argumentOfOnePlusErf(Scalar sum) {
+/// The x in `1 + function(x)`.
+std::optional<Scalar> argumentOfOnePlus(Arithmetic function, Scalar sum) {
   if (!sum.is(Arithmetic::Add) || sum.type() != DType::F32) return std::nullopt;
   for (const int side : {0, 1}) {
-    const Scalar erf = sum.argument(side);
-    if (erf.is(Arithmetic::Erf) && sum.argument(1 - side) == Scalar::real(DType::F32, 1))
-      return erf.argument(0);
+    const Scalar term = sum.argument(side);
+    if (term.is(function) && sum.argument(1 - side) == Scalar::real(DType::F32, 1))
+      return term.argument(0);
   }
   return std::nullopt;
 }
@@ -174,9 +175,16 @@ Value ElementEmitter::compute(Scalar scalar) {
 
 Value ElementEmitter::emitArithmetic(Scalar scalar) {
   if (const std::optional<Scalar> cheaper = cheaperRounding(scalar)) return emit(*cheaper);
-  if (const std::optional<Scalar> x = argumentOfOnePlusErf(scalar)) return onePlusErf(emit(*x));
+  if (const auto x = argumentOfOnePlus(Arithmetic::Erf, scalar)) return onePlusErf(emit(*x));
   const Arithmetic op = scalar.op();
   const Value a = emit(scalar.argument(0));
+  // In a sigmoid, the sum hides a subnormal term.
+  if (const auto x = op == Arithmetic::Div ? argumentOfOnePlus(Arithmetic::Exp, scalar.argument(1))
+                                           : std::nullopt) {
+    const Value power = flushedExp(emit(*x));
+    return a / (power + power.like(1));
+  }
+  if (flushesExp_ && op == Arithmetic::Exp && scalar.type() == DType::F32) return flushedExp(a);
   if (op == Arithmetic::Cast) return convert(a, scalar.type());
   if (op == Arithmetic::Bitcast) return reinterpret(a, scalar.argument(0).type(), scalar.type());
   const Value result =

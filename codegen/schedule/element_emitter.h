@@ -19,6 +19,9 @@ class ElementEmitter {
   const ir::Target& target() const { return *target_; }
   loop::Builder& builder() { return builder_; }
 
+  /// Whether exp gives 0 from now on where its result is nearly subnormal, which is faster.
+  void flushExp(bool flushes) { flushesExp_ = flushes; }
+
   /// `scalar` is in loop variables, symbols and the lane axis. If all its lanes are equal the
   /// result may have just one.
   loop::Value emit(ir::Scalar scalar);
@@ -101,6 +104,7 @@ class ElementEmitter {
   const KernelForm* form_;
   const ir::Target* target_;
   loop::Builder builder_;
+  bool flushesExp_ = false;
   std::unordered_map<ir::Scalar, Known<loop::Value>> values_;
   std::unordered_map<const ir::Atom*, Known<ir::Index>> checked_;
   std::vector<Known<KeptRow>> kept_;
