@@ -70,11 +70,13 @@ GraphImporter::GraphImporter(Model& model, ir::Builder& builder)
     : model_(&model),
       builder_(&builder),
       sizes_(builder),
+      halves_(builder),
       nodeLimit_(kFreeNodes + kNodesPerWrittenNode * countNodes(model.graph().node())) {}
 
 std::vector<ir::Value> GraphImporter::importGraph(const onnx::GraphProto& graph, Scope scope,
                                                   const Names& wanted) {
   const NodeOrder order = orderNodes(graph.node(), wanted);
+  scope.outputs = wanted;
   for (const onnx::SparseTensorProto& sparse : graph.sparse_initializer()) {
     const std::string& name = sparse.values().name();
     if (!order.used.contains(name) || scope.values.contains(name)) continue;
@@ -171,13 +173,47 @@ std::vector<ir::Value> GraphImporter::dispatch(NodeSite& site) {
   site.schema = Schema::find(site.proto, site.opset);
   if (row == nullptr || !site.schema) fail("unsupported operator: {}", name);
   site.schema->check(site.inputs, site.proto.output_size());
+  return importOperator(*row, site);
+}
 
+void GraphImporter::resume(const NodeSite& site) {
   builder_->setOrigin(site.origin);
-  OnnxNode node(*this, site);
+  const ir::Value first = site.inputs.empty() ? nullptr : site.inputs.front();
+  builder_->allowTf32(first != nullptr && first->type.isTensor() &&
+                      isHalf(first->tensorType().element));
+}
+
+bool GraphImporter::widensHalves(const Operator& row, const NodeSite& site) const {
+  if (row.halves != HalfInputs::Moved) return row.halves == HalfInputs::Widened;
+  const auto isOutput = [&](const std::string& name) {
+    return std::ranges::count(site.scope.outputs, name) > 0;
+  };
+  return std::ranges::any_of(site.inputs, [&](ir::Value x) { return halves_.isRounded(x); }) &&
+         !std::ranges::all_of(site.proto.output(), isOutput);
+}
+
+std::vector<ir::Value> GraphImporter::importOperator(const Operator& row, const NodeSite& site) {
+  resume(site);
+  std::vector<ir::Value> inputs = site.inputs;
+  if (widensHalves(row, site)) {
+    for (ir::Value& input : inputs) input = halves_.widened(input);
+  }
+  OnnxNode node(*this, site, inputs);
   if (site.opset < 6) node.ignore("consumed_inputs");  // A hint to work in place.
-  Results results = row->import(node);
+  std::vector<ir::Value> results = row.import(node).values;
   node.requireAllAttributesRead();
-  return std::move(results.values);
+  if (inputs == site.inputs) return results;
+
+  for (int which = 0; which < std::ssize(results); ++which) {
+    ir::Value& result = results[which];
+    const std::optional<DType> type = site.schema->outputElement(which, site.inputs);
+    if (!type || !isHalf(*type) || result->tensorType().element != DType::F32) continue;
+    const auto same = std::ranges::find(inputs, result) - inputs.begin();
+    const bool isUnchanged =
+        same < std::ssize(inputs) && site.inputs[same]->tensorType().element == *type;
+    result = isUnchanged ? site.inputs[same] : halves_.rounded(result, *type);
+  }
+  return results;
 }
 
 std::vector<std::string> GraphImporter::inputsBehind(ir::Value value) const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "frontend/data_sizes.h"
+#include "frontend/halves.h"
 #include "frontend/proto/model.h"
 #include "frontend/proto/node_order.h"
 #include "frontend/random_streams.h"
@@ -17,6 +18,7 @@
 
 namespace onnx2so::frontend {
 
+struct Operator;
 struct Scope;
 
 /// An attribute's value, and the scope in which it was written, whose values a graph may capture.
@@ -42,6 +44,8 @@ struct Scope {
   const Frame* frame;
   const Scope* parent = nullptr;
   std::unordered_map<std::string_view, ir::Value> values{};
+  /// The outputs of the graph; none in a function.
+  std::span<const std::string_view> outputs{};
 };
 
 /// A node with its inputs and attributes looked up.
@@ -68,6 +72,7 @@ class GraphImporter {
   Model& model() const { return *model_; }
   ir::Builder& builder() const { return *builder_; }
   DataSizes& sizes() { return sizes_; }
+  const Halves& halves() const { return halves_; }
   RandomStreams& random() { return random_; }
   int64_t nodesImported() const { return nodesImported_; }
   /// The value of a Bool with one element, if it is known where nodes are now being imported.
@@ -77,6 +82,8 @@ class GraphImporter {
   std::vector<ir::Value> importGraph(const onnx::GraphProto& graph, Scope scope,
                                      const Names& wanted);
   std::vector<ir::Value> call(const onnx::FunctionProto& function, const NodeSite& site);
+  /// Makes what is built from now on belong to this node.
+  void resume(const NodeSite& site);
 
   /// Tells error messages that `parameter` is the model's input `name`.
   void nameInput(ir::Value parameter, std::string name) { inputs_[parameter] = std::move(name); }
@@ -101,11 +108,14 @@ class GraphImporter {
               const Names& wanted);
   void importNode(const onnx::NodeProto& node, const NodeOrder& order, Scope& scope);
   std::vector<ir::Value> dispatch(NodeSite& site);
+  std::vector<ir::Value> importOperator(const Operator& row, const NodeSite& site);
+  bool widensHalves(const Operator& row, const NodeSite& site) const;
 
   Model* model_;
   ir::Builder* builder_;
   std::unordered_map<ir::Value, std::string> inputs_;
   DataSizes sizes_;
+  Halves halves_;
   RandomStreams random_;
   std::vector<Assumption> assumed_;
   std::set<std::string> notes_;

@@ -40,7 +40,19 @@ const std::string& OnnxNode::inputName(int which) const { return site_->schema->
 
 ir::Value OnnxNode::value(int which) const {
   if (!hasInput(which)) fail("the input '{}' is missing", inputName(which));
-  return site_->inputs[which];
+  return inputs_[which];
+}
+
+ir::DType OnnxNode::declaredElement(int which) const {
+  value(which);
+  return site_->inputs[which]->tensorType().element;
+}
+
+void OnnxNode::keepHalves(std::initializer_list<int> inputs) {
+  for (const int which : inputs) {
+    if (hasInput(which) && !importer_->halves().isRounded(site_->inputs[which]))
+      inputs_[which] = site_->inputs[which];
+  }
 }
 
 ir::Tensor OnnxNode::inputOfRank(int which, int rank) const {
@@ -135,8 +147,8 @@ std::vector<ir::Index> OnnxNode::knownIndices(int which) const {
   return indicesIn(which, kAnyPosition, /*clamps=*/false);
 }
 
-std::vector<ir::Index> OnnxNode::knownBounds(int which) const {
-  return indicesIn(which, kAnyPosition, /*clamps=*/true);
+std::vector<ir::Index> OnnxNode::knownBounds(int which, int64_t reach) const {
+  return indicesIn(which, {-reach, reach}, /*clamps=*/true);
 }
 
 std::optional<bool> OnnxNode::truthOf(ir::Tensor condition) const {
@@ -291,8 +303,14 @@ std::vector<ir::Value> OnnxNode::importGraph(std::string_view name,
   for (int i = 0; i < graph.input_size(); ++i) scope.values[graph.input(i).name()] = arguments[i];
   std::vector<ir::Value> results =
       importer_->importGraph(graph, std::move(scope), outputNamesOf(graph));
-  builder().setOrigin(site_->origin);
+  importer_->resume(*site_);
   return results;
+}
+
+int OnnxNode::declaredRank(std::string_view name, int which) {
+  const onnx::GraphProto& graph = get(name, AttributeProto::GRAPH).g();
+  return which < graph.input_size() ? graph.input(which).type().tensor_type().shape().dim_size()
+                                    : 0;
 }
 
 Results OnnxNode::importDefinition() {
@@ -309,8 +327,10 @@ Results OnnxNode::importDefinition() {
     if (site_->schema->takes(copy)) ignore(name);
   }
   requireAllAttributesRead();
-  const onnx::FunctionProto function = site_->schema->definition(resolved, site_->inputs, opset());
-  return Results(importer_->call(function, *site_));
+  const onnx::FunctionProto function = site_->schema->definition(resolved, inputs_, opset());
+  NodeSite call = *site_;
+  call.inputs = inputs_;
+  return Results(importer_->call(function, call));
 }
 
 int64_t OnnxNode::nodesImported() const { return importer_->nodesImported(); }

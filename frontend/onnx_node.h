@@ -37,7 +37,9 @@ struct Results {
 /// Every method throws CompileError if the node does not have what is asked for.
 class OnnxNode {
  public:
-  OnnxNode(GraphImporter& importer, const NodeSite& site) : importer_(&importer), site_(&site) {}
+  /// `inputs` are those of `site`, or the same with 16-bit floats widened: see "frontend/halves.h".
+  OnnxNode(GraphImporter& importer, const NodeSite& site, std::vector<ir::Value> inputs)
+      : importer_(&importer), site_(&site), inputs_(std::move(inputs)) {}
 
   ir::Builder& builder() const;
   DataSizes& sizes() const;
@@ -55,6 +57,11 @@ class OnnxNode {
   /// An input with one element, as a tensor of rank 0.
   ir::Tensor scalarInput(int which) const;
   std::vector<ir::Tensor> inputs() const;
+  /// The element type that an input has in the model, though it may have been widened.
+  ir::DType declaredElement(int which) const;
+  /// Takes back the widening of these inputs where that loses nothing, so that weights and caches
+  /// are read in their 16 bits.
+  void keepHalves(std::initializer_list<int> inputs);
 
   /// The elements of a short input, whose number must be known at compile time.
   std::vector<ir::Scalar> elements(int which) const;
@@ -63,8 +70,8 @@ class OnnxNode {
   ir::Index knownIndex(int which) const;
   /// The same, where they are sizes and so may not be negative.
   ir::Shape knownShape(int which) const;
-  /// The same, where all that lie beyond every axis mean the same, as the bounds of a slice do.
-  std::vector<ir::Index> knownBounds(int which) const;
+  /// The same, where all beyond `reach` either way mean the same, as the bounds of a slice do.
+  std::vector<ir::Index> knownBounds(int which, int64_t reach) const;
   /// The value of a Bool with one element, if it is known at compile time.
   std::optional<bool> truthOf(ir::Tensor condition) const;
   /// The elements of an input that must be a constant.
@@ -117,6 +124,8 @@ class OnnxNode {
 
   /// Imports the graph in an attribute into the open region, and gives its outputs.
   std::vector<ir::Value> importGraph(std::string_view name, std::span<const ir::Value> arguments);
+  /// The rank that such a graph declares for one of its inputs, or 0 if it declares none.
+  int declaredRank(std::string_view name, int which);
   /// Imports the function by which ONNX defines the operator.
   Results importDefinition();
   /// How many nodes of the model have been imported so far, for budgets.
@@ -137,6 +146,7 @@ class OnnxNode {
 
   GraphImporter* importer_;
   const NodeSite* site_;
+  std::vector<ir::Value> inputs_;
   std::set<std::string, std::less<>> read_;
 };
 

@@ -3,6 +3,7 @@
 #include <onnx/defs/parser.h>
 #include <onnx/defs/schema.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -71,9 +72,10 @@ OpSchema schemaOf(const Prototype& prototype) {
   OpSchema schema;
   addInputs(schema, prototype.inputs);
   addDefaults(schema, prototype.defaults);
-  // Only the number of outputs is ever checked.
-  for (int which = 0; which < prototype.mostOutputs; ++which) {
-    schema.Output(which, "output", "", "tensor(float)", OpSchema::Optional);
+  for (int which = 0; const std::string& type : splitAt(',', prototype.outputs)) {
+    const bool isChoice =
+        std::ranges::count(schema.inputs(), type, &OpSchema::FormalParameter::GetTypeStr) > 0;
+    schema.Output(which++, "output", "", isChoice ? type : "tensor(float)", OpSchema::Optional);
   }
   schema.Finalize();
   return schema;

@@ -100,6 +100,17 @@ void Schema::check(std::span<const ir::Value> inputs, int outputCount) const {
   }
 }
 
+std::optional<ir::DType> Schema::outputElement(int which, std::span<const ir::Value> inputs) const {
+  const std::vector<Formal>& outputs = schema_->outputs();
+  const Formal& output = outputs[std::min<size_t>(which, outputs.size() - 1)];
+  for (size_t i = 0; i < inputs.size() && output.GetIsHomogeneous(); ++i) {
+    const bool isTensor = inputs[i] != nullptr && inputs[i]->type.isTensor();
+    if (isTensor && formalOf(*schema_, i).GetTypeStr() == output.GetTypeStr())
+      return inputs[i]->tensorType().element;
+  }
+  return std::nullopt;
+}
+
 const std::string& Schema::inputName(int which) const {
   return formalOf(*schema_, which).GetName();
 }

@@ -29,6 +29,9 @@ class Schema {
   /// one, or the number of outputs are not what the operator takes.
   void check(std::span<const ir::Value> inputs, int outputCount) const;
 
+  /// The element type of an output, if the operator gives it that of one of `inputs`.
+  std::optional<ir::DType> outputElement(int which, std::span<const ir::Value> inputs) const;
+
   const std::string& inputName(int which) const;
   /// Whether the operator has an attribute of this name and type.
   bool takes(const onnx::AttributeProto& attribute) const;

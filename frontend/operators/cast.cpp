@@ -45,11 +45,12 @@ Results castTo(OnnxNode& node, DType type) {
 }
 
 Results importCast(OnnxNode& node) { return castTo(node, node.elementType("to")); }
-Results importCastLike(OnnxNode& node) { return castTo(node, node.input(1).element()); }
+Results importCastLike(OnnxNode& node) { return castTo(node, node.declaredElement(1)); }
 
 /// To ONNX a bool is a byte. Any byte but 0 is true.
 Results importBitCast(OnnxNode& node) {
-  const DType from = node.input(0).element(), to = node.elementType("to");
+  node.keepHalves({0});
+  const DType from = node.declaredElement(0), to = node.elementType("to");
   const auto storageOf = [](DType type) { return type == DType::Bool ? DType::U8 : type; };
   if (bitWidth(storageOf(from)) != bitWidth(storageOf(to))) {
     fail("{} and {} must have the same number of bits", nameOf(from), nameOf(to));

@@ -1,5 +1,8 @@
 #include "frontend/operators/convolution.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "frontend/operators/interpolation.h"
 #include "frontend/operators/table.h"
 #include "frontend/operators/window.h"
@@ -40,6 +43,7 @@ Tensor withBias(OnnxNode& node, Tensor y, int which = 2) {
 }
 
 Results importConv(OnnxNode& node) {
+  node.keepHalves({1});
   const Tensor x = node.inputOfRankAtLeast(0, 3), filters = node.inputOfRank(1, x.rank());
   return {withBias(node, convolve(node, x, filters))};
 }
@@ -126,6 +130,7 @@ Tensor addOverlaps(ir::Builder& builder, Shape shape, const std::vector<Overlap>
 /// A 1x1 convolution gives each input position's contribution through every tap, in channels that
 /// are ordered by group, tap and output channel. The contributions that overlap are then added.
 Results importConvTranspose(OnnxNode& node) {
+  node.keepHalves({1});
   const Tensor x = node.inputOfRankAtLeast(0, 3), filters = node.inputOfRank(1, x.rank());
   const Shape taps = tapsOf(node, filters);
   const int64_t groups = groupsOf(node);
@@ -251,6 +256,39 @@ Results importDeformConv(OnnxNode& node) {
   return {withBias(node, cast(y, x.element()), 3)};
 }
 
+/// Whether `value` comes from finite constants through a few maps, as decoded weights do.
+bool isKnownFinite(ir::Value value, int maps = 4) {
+  const auto* constant = value->as<ir::Constant>();
+  if (constant == nullptr) {
+    const auto isFinite = [&](ir::Value operand) { return isKnownFinite(operand, maps - 1); };
+    return maps > 0 && !value->operands.empty() && value->is<ir::Map>() &&
+           std::ranges::all_of(value->operands, isFinite);
+  }
+  const ir::Array& array = constant->value;
+  for (int64_t k = 0; isFloat(array.element()) && k < array.count(); ++k) {
+    if (!std::isfinite(array.at(k).real())) return false;
+  }
+  return true;
+}
+
+/// `x` with the zeros of `window` around it, which is left with none. A grouped convolution skips
+/// its padding, where an infinite weight must give NaN.
+Tensor takePadding(Tensor x, std::vector<ir::WindowAxis>& window) {
+  Shape shape = x.shape();
+  for (size_t k = 0; k < window.size(); ++k)
+    shape[2 + k] = shape[2 + k] + window[k].padBefore + window[k].padAfter;
+  const Tensor padded = x.builder().map(shape, [&](Point at) {
+    Scalar inside = Scalar::boolean(true);
+    for (size_t k = 0; k < window.size(); ++k) {
+      at[2 + k] = at[2 + k] - window[k].padBefore;
+      inside = inside & within(at[2 + k], x.dim(static_cast<int>(2 + k)));
+    }
+    return guard(inside, x(at), Scalar::real(x.element(), 0));
+  });
+  for (ir::WindowAxis& axis : window) axis.padBefore = axis.padAfter = 0;
+  return padded;
+}
+
 constexpr Operator kOperators[] = {
     {"CausalConvWithState", Since{27}, importByDefinition},
     {"Col2Im", Since{18}, importCol2Im},
@@ -263,7 +301,10 @@ constexpr Operator kOperators[] = {
 
 Tensor convolve(OnnxNode& node, Tensor x, Tensor filters) {
   std::vector<ir::WindowAxis> window = slidingWindow(node, x, tapsOf(node, filters));
-  return conv(x, filters, std::move(window), groupsOf(node));
+  const int64_t groups = groupsOf(node);
+  if (groups > 1 && isFloat(x.element()) && !isKnownFinite(filters.value()))
+    x = takePadding(x, window);
+  return conv(x, filters, std::move(window), groups);
 }
 
 std::span<const Operator> convolutionOperators() { return kOperators; }

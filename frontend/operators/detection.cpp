@@ -163,7 +163,7 @@ Tensor listSurvivors(const Survivors& survivors) {
 Index limitOf(OnnxNode& node, Index boxCount) {
   if (!node.hasInput(2)) return 0;
   node.scalarInput(2);
-  const Index asked = node.knownBounds(2).front();
+  const Index asked = node.knownBounds(2, ir::kMaxDimension).front();
   return asked.isConstant()
              ? min(boxCount, std::clamp<int64_t>(asked.value(), 0, ir::kMaxDimension))
              : clamp(asked, 0, boxCount);

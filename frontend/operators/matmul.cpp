@@ -6,7 +6,10 @@
 namespace onnx2so::frontend {
 namespace {
 
-Results importMatMul(OnnxNode& node) { return {matmul(node.input(0), node.input(1))}; }
+Results importMatMul(OnnxNode& node) {
+  node.keepHalves({1});
+  return {matmul(node.input(0), node.input(1))};
+}
 
 Scalar scaled(Scalar x, double factor) {
   if (isInteger(x.type()) && factor != std::floor(factor)) {
@@ -18,6 +21,7 @@ Scalar scaled(Scalar x, double factor) {
 /// alpha * A * B + beta * C
 Results importGemm(OnnxNode& node) {
   if (node.opset() < 7) node.ignore("broadcast");
+  node.keepHalves({1});
   const auto operand = [&](int which, std::string_view attribute) {
     const Tensor matrix = node.inputOfRank(which, 2);
     return node.flag(attribute) ? transposed(matrix) : matrix;

@@ -160,7 +160,7 @@ constexpr Operator kOperators[] = {
     {"LayerNormalization",
      Since{1},
      importLayerNormalization,
-     {"X: float, Scale: V=float, B?: V", "axis = -1, epsilon = 1e-5, stash_type = 1", 3}},
+     {"X: float, Scale: V=float, B?: V", "axis = -1, epsilon = 1e-5, stash_type = 1", "V, U, U"}},
     {"LayerNormalization", Since{17}, importLayerNormalization},
     {"LpNormalization", Since{1}, importLpNormalization},
     {"LRN", Since{1}, importLRN},
@@ -170,7 +170,7 @@ constexpr Operator kOperators[] = {
     {"SimplifiedLayerNormalization",
      Since{1},
      importRMSNormalization,
-     {"X: float, scale: float", "axis = -1, epsilon = 1e-5, stash_type = 1", 2}},
+     {"X: float, scale: V=float", "axis = -1, epsilon = 1e-5, stash_type = 1", "V, U"}},
 };
 
 }  // namespace

@@ -24,23 +24,23 @@ constexpr OperatorFamily kStandardFamilies[] = {
     {"Grids", samplingOperators},
     {"Regions of interest", regionOperators},
     {"Recurrent layers", recurrentOperators},
-    {"Quantisation", quantizationOperators},
-    {"Constants and shapes", generatorOperators},
-    {"Random numbers", randomOperators},
-    {"Reshaping", reshapingOperators},
-    {"Slicing and joining", slicingOperators},
-    {"Gathering", gatherOperators},
-    {"Scattering", scatterOperators},
-    {"Selection", selectionOperators},
-    {"Sorting", sortingOperators},
+    {"Quantisation", quantizationOperators, HalfInputs::Rounded},
+    {"Constants and shapes", generatorOperators, HalfInputs::Rounded},
+    {"Random numbers", randomOperators, HalfInputs::Rounded},
+    {"Reshaping", reshapingOperators, HalfInputs::Moved},
+    {"Slicing and joining", slicingOperators, HalfInputs::Moved},
+    {"Gathering", gatherOperators, HalfInputs::Moved},
+    {"Scattering", scatterOperators, HalfInputs::Moved},
+    {"Selection", selectionOperators, HalfInputs::Moved},
+    {"Sorting", sortingOperators, HalfInputs::Moved},
     {"Running totals", cumulativeOperators},
     {"Detection", detectionOperators},
     {"Linear algebra", linearAlgebraOperators},
     {"Signals", signalOperators},
     {"N-grams", ngramOperators},
-    {"Control flow", controlFlowOperators},
-    {"Sequences", sequenceOperators},
-    {"Optionals", optionalOperators},
+    {"Control flow", controlFlowOperators, HalfInputs::Rounded},
+    {"Sequences", sequenceOperators, HalfInputs::Rounded},
+    {"Optionals", optionalOperators, HalfInputs::Rounded},
 };
 
 std::pair<std::string_view, int> keyOf(const Operator& row) { return {row.name, row.since.opset}; }
@@ -65,7 +65,7 @@ const std::vector<Operator>& allOperators() {
   static const std::vector<Operator> sorted = [] {
     std::vector<Operator> rows;
     for (const OperatorFamily& family : allFamilies()) {
-      std::ranges::copy(family.rows(), std::back_inserter(rows));
+      for (const Operator& row : family.rows()) rows.emplace_back(row).halves = family.halves;
     }
     std::ranges::sort(rows, {}, keyOf);
     ONNX2SO_CHECK(std::ranges::adjacent_find(rows, {}, keyOf) == rows.end());

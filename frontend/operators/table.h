@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "frontend/fail.h"
+#include "frontend/halves.h"
 #include "frontend/onnx_node.h"
 #include "frontend/operators/formulas.h"
 
@@ -16,14 +17,16 @@ struct Since {
 
 /// What a node is checked against where ONNX has no schema for its operator.
 ///
-///     {"x: T=float, scale: T, bias?: T, mask?: i32|i64", "axis = -1, epsilon = 1e-5", 2}
+///     {"x: T=float, scale: T, bias?: T, mask?: i32|i64", "axis = -1, epsilon = 1e-5", "T, f32"}
 struct Prototype {
   /// `?` marks an optional input, and `...` a last one that repeats. Types have the IR's names, and
   /// `float` is any float of 16 bits or more. `T=` names a choice, which later inputs must follow.
   std::string_view inputs{};
   /// The attributes that have a default, as in ONNX's text syntax.
   std::string_view defaults{};
-  int mostOutputs = 1;
+  /// For each output, the name of the choice that gives its type. Any other word is only for
+  /// readers.
+  std::string_view outputs = "T";
 };
 
 /// How an operator is imported from one opset on, until another row for it takes over.
@@ -33,6 +36,8 @@ struct Operator {
   Since since;
   Results (*import)(OnnxNode& node);
   Prototype prototype{};
+  /// That of its family.
+  HalfInputs halves{};
 };
 
 /// The rows of one file.
@@ -40,6 +45,7 @@ struct OperatorFamily {
   /// As docs/operators.md shows it.
   std::string_view title;
   std::span<const Operator> (*rows)();
+  HalfInputs halves = HalfInputs::Widened;
 };
 
 /// The families of all domains, in the order of the documentation.

@@ -41,8 +41,7 @@ Results importSwiGlu(OnnxNode& node) {
       node.hasInput(1) ? std::vector{first, node.inputOfShape(1, first.shape())} : halvesOf(first);
   const double alpha = node.real("activation_alpha"), beta = node.real("activation_beta");
   const double limit = node.real("limit");
-  const DType between =
-      node.flag("round_activation") ? first.element() : accumulatorOf(first.element());
+  const DType between = node.flag("round_activation") ? node.declaredElement(0) : first.element();
   return {elementwise(gateAndUp, [&](Elements e) {
     const Scalar gate = limit > 0 ? min(widen(e[0]), like(widen(e[0]), limit)) : widen(e[0]);
     const Scalar up = limit > 0 ? clamp(widen(e[1]), -limit, limit) : widen(e[1]);
@@ -61,8 +60,8 @@ constexpr Operator kOperators[] = {
     {"com.microsoft.BiasGelu", Since{1}, importBiased<gelu>, {"A: T=float, B: T"}},
     {"com.microsoft.BiasSplitGelu", Since{1}, importBiasSplitGelu, {"X: T=float, bias: T"}},
     {"com.microsoft.FastGelu", Since{1}, importBiased<geluByTanh>, {"X: T=float, bias?: T"}},
-    {"com.microsoft.Gelu", Since{1}, importFormula<gelu>, {"X: float"}},
-    {"com.microsoft.QuickGelu", Since{1}, importQuickGelu, {"X: float", "alpha = 1.702"}},
+    {"com.microsoft.Gelu", Since{1}, importFormula<gelu>, {"X: T=float"}},
+    {"com.microsoft.QuickGelu", Since{1}, importQuickGelu, {"X: T=float", "alpha = 1.702"}},
     {"com.microsoft.SwiGLU",
      Since{1},
      importSwiGlu,

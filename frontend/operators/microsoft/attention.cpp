@@ -130,12 +130,12 @@ constexpr Prototype kAttention = {
     .inputs =
         "input: T=float, weights: T, bias?: T, mask_index?: i32, past?: T, attention_bias?: T, "
         "past_sequence_length?: i32",
-    .mostOutputs = 2};
+    .outputs = "T, T"};
 constexpr Prototype kMultiHeadAttention = {
     .inputs =
         "query: T=float, key?: T, value?: T, bias?: T, key_padding_mask?: i32, attention_bias?: T, "
         "past_key?: T, past_value?: T, past_sequence_length?: i32, cache_indirection?: i32",
-    .mostOutputs = 4};
+    .outputs = "T, T, T, T"};
 
 constexpr Operator kOperators[] = {
     {"com.microsoft.Attention", Since{1}, importAttention, kAttention},

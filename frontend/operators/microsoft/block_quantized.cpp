@@ -78,6 +78,7 @@ Tensor unpackedWeights(OnnxNode& node) {
 Results importMatMulNBits(OnnxNode& node) {
   // It allows a less accurate product, and demands none.
   node.ignore("accuracy_level");
+  node.keepHalves({2, 3});
   if (node.flag("weight_prepacked")) fail("weights that are packed for a GPU are not supported");
   const Tensor a = node.inputOfRankAtLeast(0, 1);
   Tensor y = matmul(widen(a), unpackedWeights(node));
@@ -87,6 +88,7 @@ Results importMatMulNBits(OnnxNode& node) {
 
 /// Only U8 data is packed; any other type has its own width.
 Results importGatherBlockQuantized(OnnxNode& node) {
+  node.keepHalves({2});
   const Tensor data = node.inputOfRankAtLeast(0, 1), indices = node.input(1);
   const int rank = data.rank(), last = rank - 1;
   const int axis = node.axis("gather_axis", rank), blocked = node.axis("quantize_axis", rank);
@@ -120,8 +122,7 @@ Results importGatherBlockQuantized(OnnxNode& node) {
       return isPacked ? packing.read(x, at) : x(at);
     };
     const Scalar usual = isPacked ? packing.middle() : Scalar::integer(DType::I32, 0);
-    return cast(dequantize(read(data, source), scales(block), zeros ? read(*zeros, block) : usual),
-                scales.element());
+    return dequantize(read(data, source), scales(block), zeros ? read(*zeros, block) : usual);
   })};
 }
 
@@ -130,8 +131,8 @@ constexpr Operator kOperators[] = {
      Since{1},
      importGatherBlockQuantized,
      {"data: T=int4|uint4|u8|f4e2m1|f8e4m3fn|f8e4m3fnuz|f8e5m2|f8e5m2fnuz, indices: i32|i64, "
-      "scales: f16|bf16|f32, zero_points?: T",
-      "bits = 4, block_size = 128, gather_axis = 0, quantize_axis = 1"}},
+      "scales: S=f16|bf16|f32, zero_points?: T",
+      "bits = 4, block_size = 128, gather_axis = 0, quantize_axis = 1", "S"}},
     {"com.microsoft.MatMulNBits",
      Since{1},
      importMatMulNBits,

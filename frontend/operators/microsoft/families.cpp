@@ -9,7 +9,7 @@ constexpr OperatorFamily kFamilies[] = {
     {"Attention", microsoftAttentionOperators},
     {"Grouped and rotary attention", microsoftGroupQueryOperators},
     {"Products and convolutions", microsoftFusedOperators},
-    {"8-bit tensors", microsoftQuantizationOperators},
+    {"8-bit tensors", microsoftQuantizationOperators, HalfInputs::Rounded},
     {"Weights in blocks", microsoftBlockQuantizedOperators},
 };
 

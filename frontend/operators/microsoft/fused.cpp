@@ -86,12 +86,14 @@ Tensor operandOf(OnnxNode& node, int which, std::string_view letter) {
 }
 
 Results importFusedMatMul(OnnxNode& node) {
+  node.keepHalves({1});
   const Tensor a = operandOf(node, 0, "A"), b = operandOf(node, 1, "B");
   const double alpha = node.real("alpha");
   return {mapElements(matmul(a, b), [&](Scalar x) { return alpha == 1 ? x : x * alpha; })};
 }
 
 Results importGemmFastGelu(OnnxNode& node) {
+  node.keepHalves({1});
   const Tensor weights = node.inputOfRank(1, 2);
   const Tensor y = matmul(node.input(0), weights);
   return {
@@ -100,6 +102,7 @@ Results importGemmFastGelu(OnnxNode& node) {
 
 /// Conv, with the channels last in the input, the filters and the result.
 Results importNhwcConv(OnnxNode& node) {
+  node.keepHalves({1});
   const auto planes = [&](int which) {
     return transpose(node.inputOfRank(which, 4), {0, 3, 1, 2});
   };

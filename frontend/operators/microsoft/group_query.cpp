@@ -208,7 +208,7 @@ constexpr Prototype kGroupQueryAttention = {
     "total_sequence_length: i32, cos_cache?: T, sin_cache?: T, position_ids?: i64, "
     "attention_bias?: T, head_sink?: T, k_scale?: float, v_scale?: float, q_norm_weight?: T, "
     "k_norm_weight?: T, query_seqlens?: i32",
-    "causal = 1, local_window_size = -1, smooth_softmax = -1, softcap = 0.0", 4};
+    "causal = 1, local_window_size = -1, smooth_softmax = -1, softcap = 0.0", "T, T, T, T"};
 constexpr Prototype kRotaryEmbedding = {
     "input: T=float, position_ids: i64, cos_cache: T, sin_cache: T",
     "rotary_embedding_dim = 0, scale = 1.0"};

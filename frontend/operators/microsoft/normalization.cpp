@@ -81,6 +81,7 @@ Tensor embeddingsOf(OnnxNode& node) {
 /// The second output counts the ones in each row of the mask.
 Results importEmbedLayerNormalization(OnnxNode& node) {
   node.ignore("mask_index_type");
+  node.keepHalves({kWordTable, kPositionTable, kSegmentTable});
   const Tensor sum = embeddingsOf(node);
   const auto row = [&](int which) { return node.inputOfShape(which, {sum.dim(2)}); };
   const Tensor y = normalizeLayer(sum, {2}, node.real("epsilon"), row(kGamma), row(kBeta)).result;
@@ -121,15 +122,15 @@ Results importGroupNorm(OnnxNode& node) {
 constexpr Prototype kEmbedLayerNormalization = {
     "input_ids: i32, segment_ids?: i32, word_embedding: T=float, position_embedding: T, "
     "segment_embedding?: T, gamma: T, beta: T, mask?: i32, position_ids?: i32",
-    "epsilon = 1e-12", 3};
-constexpr Prototype kGroupNorm = {"X: float, gamma: M=float, beta: M",
+    "epsilon = 1e-12", "T, i32, T"};
+constexpr Prototype kGroupNorm = {"X: T=float, gamma: M=float, beta: M",
                                   "channels_last = 1, epsilon = 1e-5"};
 constexpr Prototype kSkipGroupNorm = {"X: T=float, gamma: M=float, beta: M, skip: T, bias?: T",
-                                      kGroupNorm.defaults, 2};
+                                      kGroupNorm.defaults, "T, T"};
 constexpr Prototype kSkipLayerNormalization = {
-    "input: T=float, skip: T, gamma: T, beta?: T, bias?: T", "epsilon = 1e-12", 4};
+    "input: T=float, skip: T, gamma: T, beta?: T, bias?: T", "epsilon = 1e-12", "T, f32, f32, T"};
 constexpr Prototype kSkipSimplifiedLayerNormalization = {
-    "input: T=float, skip: T, gamma: T, bias?: T", "epsilon = 1e-12", 4};
+    "input: T=float, skip: T, gamma: T, bias?: T", "epsilon = 1e-12", "T, f32, f32, T"};
 
 constexpr Operator kOperators[] = {
     {"com.microsoft.EmbedLayerNormalization", Since{1}, importEmbedLayerNormalization,

@@ -191,7 +191,7 @@ constexpr Operator kOperators[] = {
      importDynamicQuantizeLSTM,
      {"X: f32, W: T=u8|i8, R: T, B?: f32, sequence_lens?: i32, initial_h?: f32, initial_c?: f32, "
       "P?: f32, W_scale: f32, W_zero_point: T, R_scale: f32, R_zero_point: T",
-      "", 3}},
+      "", "f32, f32, f32"}},
     {"com.microsoft.DynamicQuantizeMatMul",
      Since{1},
      importDynamicQuantizeMatMul,
@@ -206,7 +206,7 @@ constexpr Operator kOperators[] = {
      importQAttention,
      {"input: TA=u8|i8, weight: TB=u8|i8, bias: T=f16|f32, input_scale: T, weight_scale: T, "
       "mask_index?: i32, input_zero_point?: TA, weight_zero_point?: TB, past?: T",
-      "", 2}},
+      "", "T, T"}},
     {"com.microsoft.QGemm",
      Since{1},
      importQGemm,

@@ -4,9 +4,11 @@ namespace onnx2so::frontend::ml {
 namespace {
 
 constexpr OperatorFamily kFamilies[] = {
-    {"Preprocessing", preprocessingOperators}, {"Categories and labels", encoderOperators},
-    {"Linear models", linearOperators},        {"Support vector machines", svmOperators},
-    {"Tree ensembles", treeOperators},
+    {"Preprocessing", preprocessingOperators},
+    {"Categories and labels", encoderOperators},
+    {"Linear models", linearOperators},
+    {"Support vector machines", svmOperators},
+    {"Tree ensembles", treeOperators, HalfInputs::Rounded},
 };
 
 }  // namespace
