@@ -20,7 +20,7 @@ Tensor headsOf(OnnxNode& node, int which, std::string_view countAttribute) {
 
 Tensor withPast(OnnxNode& node, int which, int past) {
   const Tensor fresh = headsOf(node, which, "kv_num_heads");
-  return node.hasInput(past) ? ir::concat({node.input(past), fresh}, 2) : fresh;
+  return node.hasInput(past) ? appended(node.input(past), fresh) : fresh;
 }
 
 /// What the mask input adds to the scores. From opset 24, keys beyond its end are hidden.
@@ -37,6 +37,7 @@ Tensor biasOf(OnnxNode& node, Tensor scores) {
   });
 }
 
+/// The queries follow the past. In a padded cache they are the last of their row's real keys.
 Tensor logitsOf(OnnxNode& node, Tensor scores) {
   const bool causal = node.flag("is_causal");
   const Index past = node.hasInput(kPastKey) ? node.input(kPastKey).dim(2) : 0;
@@ -44,8 +45,12 @@ Tensor logitsOf(OnnxNode& node, Tensor scores) {
   if (node.hasInput(kKeyLengths)) lengths = node.inputOfShape(kKeyLengths, {scores.dim(0)});
   if (node.hasInput(kMask)) scores = biased(scores, biasOf(node, scores), "attn_mask");
   return masked(scores, [&](const Point& out) {
-    const Scalar visible = causal ? nonNegative(past + out[2] - out[3]) : Scalar::boolean(true);
-    return lengths ? visible & less(Scalar::of(out[3]), (*lengths)({out[0]})) : visible;
+    if (!lengths) return causal ? isCausallyVisible(out, Scalar::of(past)) : Scalar::boolean(true);
+    const Scalar length = (*lengths)({out[0]});
+    const Scalar first =
+        node.hasInput(kPastKey) ? Scalar::of(past) : length - Scalar::of(scores.dim(2));
+    const Scalar isReal = less(Scalar::of(out[3]), length);
+    return causal ? isReal & isCausallyVisible(out, first) : isReal;
   });
 }
 
@@ -65,6 +70,7 @@ std::optional<double> scaleOf(OnnxNode& node) {
 }
 
 Results importAttention(OnnxNode& node) {
+  node.keepHalves({kPastKey, kPastValue});
   const Tensor query = headsOf(node, kQuery, "q_num_heads");
   const Tensor keys = withPast(node, kKey, kPastKey), values = withPast(node, kValue, kPastValue);
   const DType type = query.element(), wide = accumulatorOf(type);
@@ -110,6 +116,7 @@ Results importFlexAttention(OnnxNode& node) {
 
 /// Without positions, the tables are the angles themselves.
 Results importRotaryEmbedding(OnnxNode& node) {
+  node.keepHalves({1, 2});
   const Tensor x = headsOf(node, 0, "num_heads");
   const Angles angles = node.hasInput(3) ? anglesAt(node, 1, node.inputOfRank(3, 2))
                                          : Angles{node.inputOfRank(1, 3), node.inputOfRank(2, 3)};
@@ -120,11 +127,13 @@ Results importRotaryEmbedding(OnnxNode& node) {
 
 /// Writes `update` into a cache along `axis`, from a position of its own in each row of the batch.
 Results importTensorScatter(OnnxNode& node) {
+  node.keepHalves({0});
   const Tensor cache = node.inputOfRankAtLeast(0, 2);
   const int axis = node.axis("axis", cache.rank());
   if (axis == 0) fail("'axis' cannot be that of the batch");
   const Index capacity = cache.dim(axis), length = node.inputOfRank(1, cache.rank()).dim(axis);
-  const Tensor update = node.inputOfShape(1, with(cache.shape(), axis, length));
+  const Tensor update =
+      cast(node.inputOfShape(1, with(cache.shape(), axis, length)), cache.element());
   node.builder().require(capacity - length, "'update' is longer than the cache");
   const bool circular = node.choice<bool>("mode", {{"linear", false}, {"circular", true}});
   const Tensor starts = node.hasInput(2) ? node.inputOfShape(2, {cache.dim(0)})

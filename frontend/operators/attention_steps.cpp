@@ -77,6 +77,14 @@ Tensor masked(Tensor scores, const std::function<Scalar(const Point&)>& isVisibl
   });
 }
 
+Scalar isCausallyVisible(const Point& score, Scalar first) {
+  return lessEqual(Scalar::of(score[3] - score[2]), first);
+}
+
+Tensor appended(Tensor past, Tensor fresh) {
+  return ir::concat({past, cast(fresh, past.element())}, 2);
+}
+
 Tensor weightedSums(Tensor weights, Tensor values) {
   return matmul(weights, sharedAmong(weights.dim(1), cast(values, weights.element())));
 }

@@ -25,6 +25,11 @@ Tensor softCapped(Tensor scores, double cap);
 Tensor biased(Tensor scores, Tensor bias, std::string_view name);
 /// `scores`, with -inf where a key is not visible.
 Tensor masked(Tensor scores, const std::function<Scalar(const Point&)>& isVisible);
+/// The causal rule of every operator: query i is level with key `first + i`, and sees the keys up
+/// to that one. Operators differ only in `first`, an I64. `score` is [batch, head, query, key].
+Scalar isCausallyVisible(const Point& score, Scalar first);
+/// `past` followed by `fresh` along the positions, in the type of `past`.
+Tensor appended(Tensor past, Tensor fresh);
 /// The sums of `values` by `weights`, in the type of the weights.
 Tensor weightedSums(Tensor weights, Tensor values);
 

@@ -39,22 +39,26 @@ Tensor withPadding(OnnxNode& node, Tensor scores, int which) {
   return biased(scores, bias, "the mask");
 }
 
-/// The scores with every bias and mask. The last query is level with the last key.
-Tensor logitsOf(OnnxNode& node, Tensor query, Tensor keys, int mask, std::optional<int> bias) {
+/// The scores with every bias and mask. The queries follow the `past` keys, but a lone one sees
+/// all.
+Tensor logitsOf(OnnxNode& node, Tensor query, Tensor keys, Index past, int mask,
+                std::optional<int> bias) {
   Tensor scores = withPadding(node, scoresOf(query, keys, attentionScaleOf(node)), mask);
   if (bias && node.hasInput(*bias)) {
     scores = biased(scores, node.inputOfRank(*bias, 4), "attention_bias");
   }
   if (!node.flag("unidirectional")) return scores;
-  const Index past = max(keys.dim(2) - query.dim(2), 0);
-  return masked(scores, [&](const Point& at) { return nonNegative(past + at[2] - at[3]); });
+  const Index fresh = keys.dim(2) - past;
+  const Index first = fresh == query.dim(2) ? past : past + fresh * max(2 - query.dim(2), 0);
+  return masked(scores, [&](const Point& at) { return isCausallyVisible(at, Scalar::of(first)); });
 }
 
 Tensor outputOf(Tensor logits, Tensor values) {
-  return mergeHeads(cast(weightedSums(softmax(logits, {3}), values), values.element()));
+  return mergeHeads(weightedSums(softmax(logits, {3}), values));
 }
 
 Results importAttention(OnnxNode& node) {
+  node.keepHalves({1});
   const Tensor x = node.inputOfRank(0, 3), weights = node.inputOfRank(1, 2);
   Tensor projected = matmul(x, weights);
   if (node.hasInput(2)) projected = projected + node.inputOfShape(2, {weights.dim(1)});
@@ -116,14 +120,16 @@ Results importMultiHeadAttention(OnnxNode& node) {
   if (node.hasInput(kPastLength) || node.hasInput(kCacheIndirection)) {
     fail("'past_sequence_length' and 'cache_indirection' are not supported");
   }
+  node.keepHalves({kPastKey, kPastValue});
   const std::vector<Tensor> operands = operandsOf(node);
   const bool hasPast = node.hasInput(kPastKey) || node.hasInput(kPastValue);
   const auto after = [&](int past, Tensor fresh) {
-    return hasPast ? ir::concat({node.inputOfRank(past, 4), fresh}, 2) : fresh;
+    return hasPast ? appended(node.inputOfRank(past, 4), fresh) : fresh;
   };
   const Tensor keys = after(kPastKey, operands[1]), values = after(kPastValue, operands[2]);
-  const Tensor logits = logitsOf(node, operands[0], keys, kMask, kAttentionBias);
-  return {outputOf(logits, values), keys, values, cast(logits, keys.element())};
+  const Index past = keys.dim(2) - operands[1].dim(2);
+  const Tensor logits = logitsOf(node, operands[0], keys, past, kMask, kAttentionBias);
+  return {outputOf(logits, values), keys, values, logits};
 }
 
 constexpr Prototype kAttention = {
@@ -169,10 +175,12 @@ Results attendToProjection(OnnxNode& node, Tensor projected, const AttentionInpu
     const Tensor past = cast(node.inputOfRank(inputs.past, 5), projected.element());
     node.builder().requireEqual(past.dim(0), 2, "the first size of 'past' must be 2");
     const std::vector<Tensor> halves = split(past, 0, {1, 1});
-    for (const int k : {1, 2}) parts[k] = ir::concat({squeeze(halves[k - 1], 0), parts[k]}, 2);
+    for (const int k : {1, 2}) parts[k] = appended(squeeze(halves[k - 1], 0), parts[k]);
   }
-  const Tensor output =
-      outputOf(logitsOf(node, parts[0], parts[1], inputs.mask, inputs.attentionBias), parts[2]);
+  const Index earlier = parts[1].dim(2) - parts[0].dim(2);
+  const Tensor logits =
+      logitsOf(node, parts[0], parts[1], earlier, inputs.mask, inputs.attentionBias);
+  const Tensor output = cast(outputOf(logits, parts[2]), projected.element());
   if (!node.wantsOutput(1)) return {output};
   return {output, stack({parts[1], parts[2]}, 0)};
 }

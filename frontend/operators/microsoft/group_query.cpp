@@ -10,6 +10,7 @@
 #include "frontend/operators/microsoft/attention.h"
 #include "frontend/operators/microsoft/families.h"
 #include "ir/text/print.h"
+#include "ir/type_rules.h"
 
 namespace onnx2so::frontend {
 namespace {
@@ -73,13 +74,15 @@ class Cache {
 
   Index total() const { return total_; }
   Scalar last(Index row) const { return last_({row}); }
-  Scalar position(Index row, Index query) const { return starts_({row}) + Scalar::of(query); }
+  Scalar start(Index row) const { return starts_({row}); }
+  Scalar position(Index row, Index query) const { return start(row) + Scalar::of(query); }
 
   /// The input `which`, with `fresh` written into it.
   Tensor updated(int which, Tensor fresh) const {
     std::optional<Tensor> past;
     if (node_->hasInput(kPastKey) || node_->hasInput(kPastValue)) {
       past = node_->inputOfShape(which, with(fresh.shape(), 2, past_));
+      fresh = cast(fresh, past->element());
     }
     const Shape shape = with(fresh.shape(), 2, max(past_, total_));
     return fresh.builder().map(shape, [&](const Point& out) {
@@ -113,11 +116,22 @@ class Cache {
   Tensor starts_;
 };
 
-/// [batch, queries]
+/// [batch, queries]. A first prompt reads only the first of `position_ids`, and counts on from it.
 Tensor positionsOf(OnnxNode& node, const Cache& cache, Tensor query) {
-  if (node.hasInput(kPositions)) return node.inputOfRank(kPositions, 2);
-  return node.builder().map({query.dim(0), query.dim(2)},
-                            [&](const Point& out) { return cache.position(out[0], out[1]); });
+  ir::Builder& builder = node.builder();
+  const Shape shape = {query.dim(0), query.dim(2)};
+  if (!node.hasInput(kPositions))
+    return builder.map(shape, [&](const Point& out) { return cache.position(out[0], out[1]); });
+  const Tensor given = node.inputOfRank(kPositions, 2);
+  const Index isPrompt = shape[1] - cache.total();
+  const Index fits =
+      min(ir::equality(given.dim(0), shape[0]), ir::equality(given.dim(1), shape[1]));
+  builder.require(max(min(isPrompt, ir::product(given.shape()) - 1), fits),
+                  fmt::format("'position_ids' must have the shape {}, but has {}", toString(shape),
+                              toString(given.shape())));
+  return builder.map(shape, [&](const Point& out) {
+    return guard(nonNegative(isPrompt), given({0, 0}) + Scalar::of(out[1]), given(out));
+  });
 }
 
 /// The softmax of each row with one more logit, its head's sink, whose own weight is dropped.
@@ -136,7 +150,8 @@ Tensor weightsOf(OnnxNode& node, const Cache& cache, Tensor scores) {
   if (window >= 0 && !causal) fail("'local_window_size' needs 'causal'");
   const auto isVisible = [&](const Point& at) {
     const Scalar key = Scalar::of(at[3]), own = cache.position(at[0], at[2]);
-    const Scalar before = lessEqual(key, causal ? min(own, cache.last(at[0])) : cache.last(at[0]));
+    const Scalar isReal = lessEqual(key, cache.last(at[0]));
+    const Scalar before = causal ? isReal & isCausallyVisible(at, cache.start(at[0])) : isReal;
     return window < 0 ? before : before & less(own - Scalar::of(window), key);
   };
   const Tensor logits = masked(scores, isVisible);
@@ -154,6 +169,7 @@ Tensor weightsOf(OnnxNode& node, const Cache& cache, Tensor scores) {
 Results importGroupQueryAttention(OnnxNode& node) {
   refuseExtensions(node);
   if (node.flag("qk_output")) fail("'qk_output' is not supported");
+  node.keepHalves({kPastKey, kPastValue, kCosines, kSines});
   const std::vector<Tensor> operands = operandsOf(node);
   Tensor query = operands[0], freshKeys = operands[1];
   const Cache cache(node, query.dim(0), query.dim(2));
@@ -195,6 +211,7 @@ Tensor rotaryPositionsOf(OnnxNode& node, Tensor x) {
 
 Results importRotaryEmbedding(OnnxNode& node) {
   node.ignore("is_packed_batching");
+  node.keepHalves({2, 3});
   if (node.real("scale") != 1) fail("a 'scale' other than 1 is not supported");
   const Tensor x = rotaryHeadsOf(node);
   const Angles angles = anglesAt(node, 2, rotaryPositionsOf(node, x));
