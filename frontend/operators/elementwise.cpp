@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "frontend/operators/table.h"
+#include "frontend/size_arithmetic.h"
 
 namespace onnx2so::frontend {
 namespace {
@@ -119,14 +120,45 @@ Scalar pow(Elements e) {
               base.type());
 }
 
+/// Whether `array`, of integers, holds no 0.
+bool hasNoZero(const ir::Array& array) {
+  for (int64_t k = 0; k < array.count(); ++k) {
+    if (array.at(k).bits == 0) return false;
+  }
+  return true;
+}
+
+/// `formula` of each dividend and divisor. An integer divisor of 0 fails the run. Sizes are checked
+/// apart from the kernels, so that their quotient is still a formula.
+Tensor divide(OnnxNode& node, const std::function<Scalar(Scalar, Scalar)>& formula) {
+  const std::vector<Tensor> inputs = alignedInputs(node);
+  const Tensor divisor = inputs[1];
+  const ir::Array* constant = divisor.constant();
+  const bool isSafe = isFloat(divisor.element()) || (constant != nullptr && hasNoZero(*constant));
+  const std::optional<Point> sizes =
+      isSafe || constant != nullptr ? std::nullopt : sizesIn(divisor);
+  const Tensor result = elementwise(inputs, [&](Elements e) {
+    return formula(e[0], isSafe || sizes ? e[1] : checkedDivisor(e[1]));
+  });
+  for (const Index size : sizes.value_or(Point())) {
+    node.builder().require(max(max(size, -size) - 1, -ir::product(result.shape())),
+                           "an integer is divided by zero");
+  }
+  return result;
+}
+
+Results importDiv(OnnxNode& node) {
+  return {divide(node, [](Scalar a, Scalar b) { return a / b; })};
+}
+
 /// Without `fmod`, the remainder has the sign of the divisor.
 Results importMod(OnnxNode& node) {
   const bool followsDividend = node.flag("fmod");
-  return {elementwise(node.inputs(), [&](Elements e) {
-    const Scalar rest = apply(Arithmetic::Rem, e[0], e[1]);
+  return {divide(node, [&](Scalar a, Scalar b) {
+    const Scalar rest = apply(Arithmetic::Rem, a, b);
     if (followsDividend || isUnsigned(rest.type())) return rest;
-    const Scalar opposed = apply(Arithmetic::Xor, isNegative(rest), isNegative(e[1]));
-    return select(opposed & !equal(rest, like(rest, 0)), rest + e[1], rest);
+    const Scalar opposed = apply(Arithmetic::Xor, isNegative(rest), isNegative(b));
+    return select(opposed & !equal(rest, like(rest, 0)), rest + b, rest);
   })};
 }
 
@@ -166,7 +198,7 @@ constexpr Operator kOperators[] = {
     {"Ceil", Since{1}, importUnary<Arithmetic::Ceil>},
     {"Cos", Since{7}, importUnary<Arithmetic::Cos>},
     {"Cosh", Since{9}, importFormula<cosh>},
-    {"Div", Since{1}, importCombination<Arithmetic::Div>},
+    {"Div", Since{1}, importDiv},
     {"Equal", Since{1}, importCombination<Arithmetic::Eq>},
     {"Erf", Since{9}, importUnary<Arithmetic::Erf>},
     {"Exp", Since{1}, importUnary<Arithmetic::Exp>},

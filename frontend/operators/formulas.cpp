@@ -13,6 +13,28 @@ namespace {
 /// Beyond this, repeated multiplication loses more accuracy than pow does.
 constexpr double kMaxMultipliedExponent = 8;
 
+/// Exact, and truncated. The sum itself need not fit the type: that of 64-bit integers is kept as
+/// the sums of their quotients and of their remainders.
+Tensor meanOfIntegers(Tensor x, const Axes& axes, KeepDims keep, Index count) {
+  const DType type = isSigned(x.element()) ? DType::I64 : DType::U64;
+  const Scalar n = valueOf(max(count, 1), type);
+  const auto sumOf = [&](const std::function<Scalar(Scalar)>& term) {
+    return reduce(Arithmetic::Add, mapElements(cast(x, type), term), axes, keep);
+  };
+  if (byteSize(x.element()) < 8) {
+    return mapElements(sumOf(std::identity()), [&](Scalar sum) { return sum / n; });
+  }
+  const Tensor quotients = sumOf([&](Scalar e) { return e / n; });
+  const Tensor rests = sumOf([&](Scalar e) { return apply(Arithmetic::Rem, e, n); });
+  return ir::elementwise({quotients, rests}, [&](Elements sum) {
+    const Scalar whole = sum[0] + sum[1] / n, rest = apply(Arithmetic::Rem, sum[1], n);
+    const auto exceeds = [](Scalar a, Scalar b) {
+      return cast(less(like(a, 0), a) & isNegative(b), a.type());
+    };
+    return whole - exceeds(whole, rest) + exceeds(rest, whole);
+  });
+}
+
 }  // namespace
 
 /// Scaling by x / (u - 1) undoes the rounding of u.
@@ -27,9 +49,12 @@ Scalar power(Scalar x, double exponent) {
   if (size != 0.5 && (size != std::floor(size) || size > kMaxMultipliedExponent)) {
     return apply(Arithmetic::Pow, x, like(x, exponent));
   }
+  // The reciprocal comes first, since the power may overflow where the result is subnormal.
+  if (exponent <= -1) return power(1.0 / x, size);
   if (exponent < 0) return 1.0 / power(x, size);
   if (exponent == 0) return like(x, 1);
-  if (exponent == 0.5) return sqrt(x);
+  // Unlike a square root, pow gives +0 for -0, and +inf for -inf.
+  if (exponent == 0.5) return select(equal(x, like(x, -INFINITY)), -x, abs(sqrt(x)));
   if (exponent == 1) return x;
   const Scalar half = power(x, std::floor(exponent / 2));
   return std::fmod(exponent, 2) == 0 ? half * half : half * half * x;
@@ -109,6 +134,7 @@ Tensor sumOver(ir::Builder& builder, const Shape& shape, const Shape& extents, i
 Tensor mean(Tensor x, const Axes& axes, KeepDims keep) {
   Index count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
+  if (isInteger(x.element())) return cast(meanOfIntegers(x, axes, keep, count), x.element());
   return ir::elementwise({reduce(Arithmetic::Add, widen(x), axes, keep)}, [&](Elements sum) {
     return cast(sum[0] / valueOf(count, sum[0].type()), x.element());
   });
