@@ -29,10 +29,14 @@ Values importBody(OnnxNode& node, Index turn, const Values& arguments) {
   return node.random().inTurn(turn, [&] { return node.importGraph("body", arguments); });
 }
 
-/// The body runs only while its condition holds, so it is always given true.
+/// The body runs only while its condition holds, so it is always given true. That and the number of
+/// the iteration have one element, in the rank that the body declares.
 Turn importTurn(OnnxNode& node, Index number, const Values& carried) {
   ir::Builder& builder = node.builder();
-  Values arguments = {full(builder, {}, Scalar::of(number)).value(), always(node).value()};
+  const auto argument = [&](int which, Scalar value) {
+    return full(builder, Shape(node.declaredRank("body", which), 1), value).value();
+  };
+  Values arguments = {argument(0, Scalar::of(number)), argument(1, Scalar::boolean(true))};
   arguments.insert(arguments.end(), carried.begin(), carried.end());
   const Values results = importBody(node, number, arguments);
   if (results.size() <= carried.size()) {
@@ -92,9 +96,15 @@ Values keepLoop(OnnxNode& node, const LoopHeader& header) {
           ? 0
           : node.sizes().bind(min(max(limit, Scalar::of(0)), Scalar::of(ir::kMaxDimension)),
                               kAnySize);
-  return loopAtRunTime(
-      trips, header.starts, header.carried,
-      [&](Index number, const Values& carried) { return importTurn(node, number, carried); });
+  const bool mayBeCut = !limit.asIndex() || !provablyLessEqual(*limit.asIndex(), ir::kMaxDimension);
+  return loopAtRunTime(trips, header.starts, header.carried,
+                       [&](Index number, const Values& carried) {
+                         if (mayBeCut) {
+                           node.builder().require(ir::kMaxDimension - 2 - number,
+                                                  "a loop must end within 2^31 - 2 iterations");
+                         }
+                         return importTurn(node, number, carried);
+                       });
 }
 
 Results importLoop(OnnxNode& node) {

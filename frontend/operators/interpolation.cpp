@@ -56,6 +56,7 @@ Filter::Filter(Tensor x, int axis, const Shape& shape, const TapFormula& tap)
       sources_(sourcesOf(x, axis, shape, tap)),
       weights_(weightsOf(x, shape, tap)) {
   x.builder().require(max(size_ - 1, -ir::product(shape)), "an empty axis cannot be sampled");
+  x.builder().require(INT32_MAX - size_, "an axis of 2^31 elements or more cannot be sampled");
 }
 
 Index Filter::source(Index which, const Point& place) const {

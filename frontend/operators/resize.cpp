@@ -55,11 +55,7 @@ Position positionOf(Index out, const ResizedAxis& resized, Transform transform) 
   const Index centre = (out * 2 + 1) * q;
   switch (transform) {
     case Transform::Asymmetric: return exactly(out * q, p);
-    case Transform::AlignCorners: {
-      // ONNX aligns with the length that the scale gives, even if that is not whole.
-      const Fraction length = reduced(size * p, q);
-      return exactly(out * (size - 1) * length.bottom, max(length.top - length.bottom, 1));
-    }
+    case Transform::AlignCorners: return exactly(out * (size - 1), max(resized.outputSize - 1, 1));
     case Transform::HalfPixel: return exactly(centre - p, p * 2);
     case Transform::HalfPixelSymmetric:
       return exactly(centre - p + size * p - resized.outputSize * q, p * 2);

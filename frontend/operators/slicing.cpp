@@ -16,12 +16,12 @@ Axes axesFor(size_t count, std::vector<int64_t> given, int rank) {
 }
 
 /// No index along an axis of `size` reaches this.
-int64_t reachOf(Index size) { return size.isConstant() ? size.value() + 1 : ir::kMaxDimension; }
+int64_t reachOf(Index size) { return std::min(size.bounds().high, ir::kMaxElements) + 1; }
 
 /// A bound counted from the start. One that stands for "to the end" (INT64_MAX, say) becomes the
 /// position just outside the axis before it can overflow.
 Index positionOf(Index bound, Index size) {
-  if (bound.isConstant() && bound.value() >= reachOf(size)) return size;
+  if (bound.isConstant() && bound.value() >= reachOf(size) - 1) return size;
   if (bound.isConstant() && bound.value() <= -reachOf(size)) return -1;
   return wrap(bound, size);
 }
@@ -76,7 +76,10 @@ Results importSlice1(OnnxNode& node) {
 }
 
 Results importSlice10(OnnxNode& node) {
-  return {slice(node.input(0), node.knownBounds(1), node.knownBounds(2), node.optionalIntegers(3),
+  const Tensor x = node.input(0);
+  int64_t reach = ir::kMaxDimension;
+  for (const Index size : x.shape()) reach = std::max(reach, reachOf(size));
+  return {slice(x, node.knownBounds(1, reach), node.knownBounds(2, reach), node.optionalIntegers(3),
                 node.optionalIntegers(4))};
 }
 
