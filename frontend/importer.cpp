@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "frontend/containers/ports.h"
+#include "frontend/declared_outputs.h"
 #include "frontend/fail.h"
 #include "frontend/graph_importer.h"
 #include "frontend/model_inputs.h"
@@ -40,9 +41,9 @@ void addInputs(GraphImporter& importer, std::span<const ModelInput> inputs, Scop
 }
 
 /// Null for a value that is no output of the model.
-const onnx::TypeProto* declaredTypeOf(const onnx::GraphProto& graph, const std::string& name) {
+const onnx::ValueInfoProto* outputNamed(const onnx::GraphProto& graph, const std::string& name) {
   const auto found = std::ranges::find(graph.output(), name, &onnx::ValueInfoProto::name);
-  return found == graph.output().end() ? nullptr : &found->type();
+  return found == graph.output().end() ? nullptr : &*found;
 }
 
 void requireTensorsNamed(const Names& wanted, const onnx::GraphProto& graph) {
@@ -85,8 +86,11 @@ ir::Module importWhole(Model& model, const ImportOptions& options,
   builder.setOrigin(nullptr);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string name(wanted[i]);
-    const auto [parts, container] =
-        modelOutput(builder, importer.sizes(), name, outputs[i], declaredTypeOf(graph, name));
+    const onnx::ValueInfoProto* declared = outputNamed(graph, name);
+    if (auto note = declared != nullptr ? contradictionOf(*declared, outputs[i]) : std::nullopt)
+      importer.addNote(std::move(*note));
+    const auto [parts, container] = modelOutput(builder, importer.sizes(), name, outputs[i],
+                                                declared != nullptr ? &declared->type() : nullptr);
     results.insert(results.end(), parts.begin(), parts.end());
     std::ranges::copy(container ? partNamesOf(*container) : std::vector{name},
                       std::back_inserter(module.outputNames));
