@@ -207,7 +207,8 @@ std::vector<ir::Value> GraphImporter::importOperator(const Operator& row, const 
   for (int which = 0; which < std::ssize(results); ++which) {
     ir::Value& result = results[which];
     const std::optional<DType> type = site.schema->outputElement(which, site.inputs);
-    if (!type || !isHalf(*type) || result->tensorType().element != DType::F32) continue;
+    if (result == nullptr || !type || !isHalf(*type)) continue;
+    if (result->tensorType().element != DType::F32) continue;
     const auto same = std::ranges::find(inputs, result) - inputs.begin();
     const bool isUnchanged =
         same < std::ssize(inputs) && site.inputs[same]->tensorType().element == *type;

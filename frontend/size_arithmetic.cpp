@@ -73,6 +73,12 @@ class SizeReader {
   }
 
   Reading choose(Scalar x) {
+    // A float that has a reading is below 2^31, so a Cast's test of its range always passes.
+    if (const Scalar test = x.argument(0);
+        test.is(Arithmetic::Lt) && isFloat(test.argument(1).type()) &&
+        test.argument(1).isConstant() && test.argument(1).number().real() > ir::kMaxDimension) {
+      return read(test.argument(0)) ? read(x.argument(1)) : std::nullopt;
+    }
     const Reading taken = read(x.argument(0));
     const Reading a = readExact(x.argument(1)), b = readExact(x.argument(2));
     if (!taken || !a || !b) return std::nullopt;

@@ -26,20 +26,33 @@ Scalar toSmallInteger(Scalar x, DType type) {
   return cast(cast(apply(Arithmetic::Round, x), DType::I32), type);
 }
 
+/// ONNX leaves a float that `type` cannot hold undefined, but onnxruntime, NumPy and PyTorch agree
+/// on x86-64: it goes through a signed integer of 32 or 64 bits, whose lowest value stands for all
+/// that do not fit, and then wraps.
+Scalar toInteger(Scalar x, DType type) {
+  const DType through = type == DType::I32 || bitWidth(type) < 32 ? DType::I32 : DType::I64;
+  const Scalar end = like(x, std::ldexp(1, bitWidth(through) - 1));
+  const Scalar lowest = Scalar::constant(through, ir::Number::lowest(through));
+  const Scalar wrapped = cast(select(less(x, end), cast(x, through), lowest), type);
+  if (type != DType::U64) return wrapped;
+  return select(lessEqual(end, x), select(less(x, end * 2.0), cast(x, type), like(wrapped, 0)),
+                wrapped);
+}
+
 Results castTo(OnnxNode& node, DType type) {
   const bool saturates = node.flag("saturate");
   const auto rounding = node.choice<Rounding>(
       "round_mode",
       {{"up", Rounding::Up}, {"down", Rounding::Down}, {"nearest", Rounding::Nearest}});
   const Tensor x = node.input(0);
-  const bool isPlain = isFloat(type)
-                           ? bitWidth(type) != 8
-                           : !isInteger(type) || bitWidth(type) >= 8 || !isFloat(x.element());
+  const bool isPlain =
+      isFloat(type) ? bitWidth(type) != 8 : !isInteger(type) || !isFloat(x.element());
   if (isPlain) return {cast(x, type)};
   return {ir::elementwise({x}, [&](Elements e) {
     const Scalar real = e[0].type() == DType::F64 ? e[0] : cast(e[0], DType::F32);
     if (type == DType::F8E8M0) return toPowerOfTwo(real, rounding, saturates);
-    if (isInteger(type)) return toSmallInteger(real, type);
+    if (isInteger(type))
+      return bitWidth(type) < 8 ? toSmallInteger(real, type) : toInteger(real, type);
     return castToFloat(real, type, saturates, node.opset());
   })};
 }

@@ -52,7 +52,7 @@ Scalar reciprocal(Scalar x) { return 1.0 / x; }
 Scalar tan(Scalar x) { return apply(Arithmetic::Sin, x) / apply(Arithmetic::Cos, x); }
 
 Scalar sign(Scalar x) {
-  return select(less(like(x, 0), x), like(x, 1), select(isNegative(x), like(x, -1), x));
+  return select(less(like(x, 0), x), like(x, 1), select(isNegative(x), like(x, -1), abs(x)));
 }
 
 /// Going through exp(|x| / 2) avoids an overflow that the result does not have.

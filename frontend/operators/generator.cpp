@@ -56,12 +56,17 @@ Results importEyeLike(OnnxNode& node) {
 
 /// The number of steps from `start` up to `limit`, or -1 if a step of 0 never gets there.
 Scalar stepsBetween(Scalar start, Scalar limit, Scalar delta) {
-  const DType wide = isFloat(start.type()) ? DType::F64 : DType::I64;
-  const Scalar span = cast(limit, wide) - cast(start, wide), step = cast(delta, wide);
-  const Scalar zero = like(span, 0), rounding = select(isNegative(step), step + 1.0, step - 1.0);
-  const Scalar steps =
-      isFloat(wide) ? apply(Arithmetic::Ceil, span / step) : (span + rounding) / step;
-  return select(equal(step, zero), Scalar::of(-1), cast(max(steps, zero), DType::I64));
+  // The distance between two integers always fits an unsigned one.
+  const DType wide = isFloat(start.type()) ? DType::F64 : DType::U64;
+  const Scalar falls = isNegative(delta);
+  const Scalar low = select(falls, limit, start), high = select(falls, start, limit);
+  const Scalar span = cast(high, wide) - cast(low, wide);
+  const Scalar step = select(falls, -cast(delta, wide), cast(delta, wide));
+  const Scalar steps = isFloat(wide) ? apply(Arithmetic::Ceil, span / step)
+                                     : min((span - 1.0) / step + 1.0, like(span, ir::kMaxElements));
+  const Scalar count = cast(steps, DType::I64);
+  return select(equal(step, like(step, 0)), Scalar::of(-1),
+                select(less(low, high), count, Scalar::of(0)));
 }
 
 /// A range whose length is no formula in the dimensions.
@@ -77,7 +82,11 @@ Tensor computedRange(OnnxNode& node, Scalar start, Scalar limit, Scalar delta) {
 
 /// An input of Range as a formula. A float is one if it is whole or was cast from a dimension.
 std::optional<Index> wholeValueOf(ir::Builder& builder, Scalar x) {
-  if (!isFloat(x.type())) return sizeOf(builder, cast(x, DType::I64));
+  if (!isFloat(x.type())) {
+    const int64_t known = x.isConstant() ? x.number().bits : 0;
+    if (known < -ir::kMaxElements || known > ir::kMaxElements) return std::nullopt;
+    return sizeOf(builder, cast(x, DType::I64));
+  }
   if (x.is(Arithmetic::Cast) && x.type() >= DType::F32) {
     const std::optional<Index> index = x.argument(0).asIndex();
     return index && !index->readsData() ? index : std::nullopt;

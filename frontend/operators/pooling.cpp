@@ -87,18 +87,21 @@ class Pool {
 };
 
 /// The second output gives where each maximum lies in the flattened input. With `storage_order`,
-/// the spatial axes are flattened in reverse.
+/// the spatial axes are flattened in reverse. A NaN is passed over, as padding is.
 Results importMaxPool(OnnxNode& node) {
   const Tensor x = node.input(0);
   const Pool pool(node);
   const bool reversed = node.flag("storage_order");
-  const Tensor peak =
-      pool.reduce(Arithmetic::Max, [&](const Point&, const Point& source) { return x(source); });
+  const auto candidate = [&](const Point& /*out*/, const Point& source) {
+    const Scalar element = x(source), lowest = identityOf(Arithmetic::Max, x.element());
+    return isFloat(x.element()) ? select(less(lowest, element), element, lowest) : element;
+  };
+  const Tensor peak = pool.reduce(Arithmetic::Max, candidate);
   if (!node.wantsOutput(1)) return {peak};
 
   const Index count = ir::product(x.shape());
   const Tensor first = pool.reduce(Arithmetic::Min, [&](const Point& out, const Point& source) {
-    return select(equal(x(source), peak(out)) | isNaN(x(source)),
+    return select(equal(candidate(out, source), peak(out)),
                   Scalar::of(linearize(source, x.shape())), Scalar::of(count));
   });
   if (!reversed) return {peak, first};

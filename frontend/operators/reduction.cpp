@@ -73,7 +73,8 @@ template <Arithmetic kCombiner>
 Results importArgExtreme(OnnxNode& node) {
   const Tensor x = node.input(0);
   const int axis = node.axis("axis", x.rank());
-  node.builder().require(x.dim(axis) - 1,
+  const Index results = ir::product(with(x.shape(), axis, 1));
+  node.builder().require(max(x.dim(axis) - 1, -results),
                          fmt::format("axis {} of {} must not be empty", axis, toString(x.shape())));
   const Tensor position = positionOfExtreme(x, axis, kCombiner, node.flag("select_last_index"));
   return {keepDimsOf(node) == KeepDims::Yes ? position : squeeze(position, axis)};

@@ -35,6 +35,11 @@ std::optional<Window> windowOfPool(const Operation& op, const Reduce& reduce) {
     appendConjuncts(load.argument(0), conditions);
     load = load.argument(1);
   }
+  // A maximum may pass over NaNs, as oneDNN's does.
+  if (load.kind() == Scalar::Kind::Select && reduce.combiner == Arithmetic::Max) {
+    const Scalar element = load.argument(1), lowest = identityOf(Arithmetic::Max, load.type());
+    if (load == select(less(lowest, element), element, lowest)) load = element;
+  }
   const Point out = axesOf(reduce.shape), taps = axesOf(reduce.extents, op.tensorType().rank());
   if (load.kind() != Scalar::Kind::Load || op.operands.size() != 1 || taps.empty() ||
       out.size() != taps.size() + 2 || load.subscripts().size() != out.size()) {

@@ -39,8 +39,8 @@ Tensor withPadding(OnnxNode& node, Tensor scores, int which) {
   return biased(scores, bias, "the mask");
 }
 
-/// The scores with every bias and mask. The queries follow the `past` keys, but a lone one sees
-/// all.
+/// The scores with every bias and mask. The queries follow the `past` keys. Where there are more
+/// new keys than queries, onnxruntime lets the last query see them all.
 Tensor logitsOf(OnnxNode& node, Tensor query, Tensor keys, Index past, int mask,
                 std::optional<int> bias) {
   Tensor scores = withPadding(node, scoresOf(query, keys, attentionScaleOf(node)), mask);
@@ -48,9 +48,12 @@ Tensor logitsOf(OnnxNode& node, Tensor query, Tensor keys, Index past, int mask,
     scores = biased(scores, node.inputOfRank(*bias, 4), "attention_bias");
   }
   if (!node.flag("unidirectional")) return scores;
-  const Index fresh = keys.dim(2) - past;
-  const Index first = fresh == query.dim(2) ? past : past + fresh * max(2 - query.dim(2), 0);
-  return masked(scores, [&](const Point& at) { return isCausallyVisible(at, Scalar::of(first)); });
+  const bool hasSpareKeys = !provablyLessEqual(keys.dim(2) - past, query.dim(2));
+  return masked(scores, [&](const Point& at) {
+    const Scalar isLast =
+        hasSpareKeys ? nonNegative(at[2] + 1 - query.dim(2)) : Scalar::boolean(false);
+    return isCausallyVisible(at, Scalar::of(past)) | isLast;
+  });
 }
 
 Tensor outputOf(Tensor logits, Tensor values) {
