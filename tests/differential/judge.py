@@ -1,0 +1,198 @@
+"""Decides whether a library's outputs for a graph are right.
+
+An element is right if it is near onnxruntime's. If it is not, the two may still both be right, so
+it is a fault only if nothing below explains it:
+
+- ONNX's reference differs from onnxruntime there too. If we are near neither, the graph is reported
+  as undecided.
+- The graph has float16, and onnxruntime gives our value when it computes those nodes in float32.
+- Rounding can move it as far. That is found by running the steps one by one, with noise of a few
+  units in the last place around each that has to round.
+"""
+
+import tempfile
+import warnings
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+from onnx.reference import ReferenceEvaluator
+
+import onnx2so
+from tests.differential.graph import model_of, session_of
+from tests.end_to_end.support import oracle
+
+# Relative, and then absolute.
+TOLERANCES = {"float16": (2e-3, 1e-4), "float32": (1e-4, 1e-5), "float64": (1e-9, 1e-10)}
+NOISY_RUNS = 24
+NOISE_IN_ULPS = 4
+
+# Operators whose results are the same in every implementation, so that ties and steps in them count.
+EXACT = set(
+    """Abs ArgMax ArgMin Cast CastLike Ceil Clip Compress Concat ConstantOfShape DepthToSpace Equal
+    Expand EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool Greater GreaterOrEqual
+    Hardmax IsInf IsNaN Less LessOrEqual Max MaxPool Min Neg NonZero OneHot Pad ReduceMax ReduceMin
+    Relu Reshape ReverseSequence Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose
+    Trilu Unique Unsqueeze Where""".split()  # noqa: SIM905
+)
+# These keep their float16 operands, since their attributes or subgraphs name the type.
+TYPED = {"Cast", "CastLike", "EyeLike", "If", "Loop", "Scan", "QuantizeLinear", "DequantizeLinear"}
+
+
+class Finding(StrEnum):
+    AGREES = "agrees with onnxruntime"
+    EXPLAINED = "differs by rounding, or where the reference agrees with us"
+    UNDECIDED = "differs where the oracles differ too"
+    REFUSED = "refused"
+    WRONG = "wrong"
+
+
+SEVERITY = list(Finding).index
+
+
+@dataclass
+class Judgement:
+    finding: Finding
+    detail: str = ""
+
+
+def near(found, expected):
+    """Element by element. Nothing is near a tensor of another type or shape."""
+    expected = np.asarray(expected)
+    if (found.dtype, found.shape) != (expected.dtype, expected.shape):
+        return np.zeros(found.shape or [], bool) if found.size else np.array(False)
+    if found.dtype.kind != "f":
+        return found == expected
+    rtol, atol = TOLERANCES[found.dtype.name]
+    return np.isclose(found.astype("d"), expected.astype("d"), rtol, atol, equal_nan=True)
+
+
+def widened(dtype):
+    return np.dtype("f") if dtype == np.float16 else dtype
+
+
+def disturbed(array, random):
+    """A value near the greatest float32 may overflow in one order of evaluation and not in another."""
+    if random is None or array.dtype.kind != "f":
+        return array
+    info = np.finfo(widened(array.dtype))
+    noisy = array * (1 + NOISE_IN_ULPS * info.eps * random.uniform(-1, 1, array.shape))
+    overflows = (abs(noisy) > info.max / 4) & (random.random() < 0.25)
+    return np.where(overflows, noisy * np.inf, noisy).astype(array.dtype)
+
+
+class Stepwise:
+    """onnxruntime on one step at a time, with float16 kept in float32 between them."""
+
+    def __init__(self, graph):
+        self.graph = graph
+        self.sessions = [
+            session_of(step, [v.name for v in step.outputs], graph.opset, self._typing_of(step))
+            for step in graph.steps
+        ]
+
+    @staticmethod
+    def _typing_of(step):
+        widens_input = step.operators == "Cast" or not TYPED & set(step.operators.split("+"))
+        return widened if widens_input else lambda dtype: dtype
+
+    def reference(self, which):
+        """ONNX's evaluator instead, for each step that it has and does not fail on."""
+        arrays = {value: value.arrays[which] for value in self.graph.sources()}
+        for step in self.graph.steps:
+            feed, names = {v.name: arrays[v] for v in step.inputs}, [v.name for v in step.outputs]
+            inputs = [value.declaration() for value in dict.fromkeys(step.inputs)]
+            try:
+                model = model_of(step.nodes, inputs, names, self.graph.opset)
+                results = ReferenceEvaluator(model).run(None, feed)
+                arrays |= zip(step.outputs, map(np.asarray, results), strict=True)
+            except Exception:
+                results = session_of(step, names, self.graph.opset).run(None, feed)
+                arrays |= zip(step.outputs, results, strict=True)
+        return [arrays[value] for value in self.graph.outputs]
+
+    def run(self, which, random=None):
+        """With `random`, there is noise around each step that rounds."""
+        arrays = {value: value.arrays[which] for value in self.graph.sources()}
+        for step, session in zip(self.graph.steps, self.sessions, strict=True):
+            retype, noise = self._typing_of(step), None if step.operators in EXACT else random
+            feed = {
+                v.name: disturbed(arrays[v].astype(retype(v.dtype)), noise) for v in step.inputs
+            }
+            for value, array in zip(step.outputs, session.run(None, feed), strict=True):
+                arrays[value] = disturbed(array, noise)
+        return [arrays[value].astype(value.dtype) for value in self.graph.outputs]
+
+
+def within_rounding(found, runs):
+    """Whether each element is no further from the first run than a few times the others are."""
+    if any(run.shape != runs[0].shape for run in runs):
+        return np.array(True)
+    if (found.dtype, found.shape) != (runs[0].dtype, runs[0].shape):
+        return np.array(False)
+    values = np.array(runs, "d")
+    is_erratic = (np.isfinite(values) != np.isfinite(values[0])).any(axis=0)
+    is_erratic |= (np.isnan(values) != np.isnan(values[0])).any(axis=0)
+    spread = np.abs(values - values[0]).max(axis=0)
+    is_close = (np.abs(found.astype("d") - values[0]) <= 4 * spread) & (spread > 0)
+    return is_erratic | is_close | np.any([near(found, run) for run in runs], axis=0)
+
+
+def describe(name, arrays, where):
+    """The first of the elements in question, for us and both oracles, or else their types."""
+    if len({(array.dtype, array.shape) for array in arrays}) > 1:
+        place, words = "", [f"{array.dtype}{list(array.shape)}" for array in arrays]
+    else:
+        place, words = np.argwhere(where)[0].tolist(), [array[where][0] for array in arrays]
+    return f"{name}{place} is {words[0]}; onnxruntime has {words[1]}, the reference {words[2]}"
+
+
+def judge_feed(graph, which, found, expected):
+    if all(near(ours, theirs).all() for ours, theirs in zip(found, expected, strict=True)):
+        return Judgement(Finding.AGREES)
+    stepwise, random = Stepwise(graph), np.random.default_rng(0)
+    runs = [stepwise.run(which)]
+    try:
+        reference = stepwise.reference(which)
+    except Exception:
+        reference = expected  # It has given a later step a shape that cannot run.
+    for _ in range(NOISY_RUNS):
+        try:
+            runs.append(stepwise.run(which, random))
+        except Exception:
+            return Judgement(Finding.EXPLAINED)  # Rounding decides a size or an index.
+    worst = Judgement(Finding.EXPLAINED)
+    for k, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        other, rounded = reference[k], within_rounding(ours, [run[k] for run in runs])
+        wrong = ~(near(ours, theirs) | near(ours, other) | rounded)
+        oracles_agree = near(theirs, other)
+        certain = wrong & (oracles_agree if theirs.shape == wrong.shape else oracles_agree.all())
+        for finding, where in ((Finding.UNDECIDED, wrong), (Finding.WRONG, certain)):
+            if where.any() and SEVERITY(finding) > SEVERITY(worst.finding):
+                detail = describe(graph.outputs[k].name, (ours, theirs, other), np.asarray(where))
+                worst = Judgement(finding, f"feed {which}: {detail}")
+    return worst
+
+
+def judge(graph, level):
+    """The worst finding over the graph's feeds, for a library that is compiled at `level`."""
+    model = graph.model()
+    theirs = oracle(model.SerializeToString())
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        try:
+            library = onnx2so.compile(model, Path(folder) / "m.so", opt_level=level, cpu="native")
+            ours = onnx2so.load(library)
+            judgements = []
+            for which in range(graph.feed_count):
+                feed = graph.feed(which)
+                expected = theirs.run(None, feed)
+                judgements.append(judge_feed(graph, which, ours.run(None, feed), expected))
+        except onnx2so.Error as error:
+            return Judgement(Finding.REFUSED, str(error))
+    return max(judgements, key=lambda judgement: SEVERITY(judgement.finding))
