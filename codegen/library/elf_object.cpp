@@ -4,7 +4,8 @@
 
 #include <array>
 #include <bit>
-#include <span>
+#include <functional>
+#include <sstream>
 #include <unordered_map>
 
 #include "ir/error.h"
@@ -18,7 +19,8 @@ namespace elf = llvm::ELF;
 static_assert(std::endian::native == std::endian::little && sizeof(void*) == 8,
               "Structs are written as they lie in memory");
 
-enum Section : uint16_t { Null, Data, Relocations, Symbols, Strings, SectionCount };
+/// Both kinds of file begin with these sections.
+enum Section : uint16_t { Null, Strings, Symbols, Data, Relocations, Dynamic = Data };
 
 template <class Items>
 void write(std::ostream& out, const Items& items) {
@@ -51,16 +53,12 @@ class Tables {
   std::unordered_map<std::string, uint32_t> indices_;
 };
 
-elf::Elf64_Ehdr fileHeader(ir::Architecture architecture, uint64_t sectionsOffset) {
-  return {.e_ident = {0x7f, 'E', 'L', 'F', elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EV_CURRENT},
-          .e_type = elf::ET_REL,
-          .e_machine = elfMachine(architecture),
-          .e_version = elf::EV_CURRENT,
-          .e_shoff = sectionsOffset,
-          .e_ehsize = sizeof(elf::Elf64_Ehdr),
-          .e_shentsize = sizeof(elf::Elf64_Shdr),
-          .e_shnum = SectionCount,
-          .e_shstrndx = Strings};
+uint16_t elfMachine(ir::Architecture architecture) {
+  switch (architecture) {
+    case ir::Architecture::X86_64: return elf::EM_X86_64;
+    case ir::Architecture::AArch64: return elf::EM_AARCH64;
+  }
+  ONNX2SO_UNREACHABLE();
 }
 
 uint32_t pointerRelocation(ir::Architecture architecture) {
@@ -71,67 +69,102 @@ uint32_t pointerRelocation(ir::Architecture architecture) {
   ONNX2SO_UNREACHABLE();
 }
 
-}  // namespace
-
-uint16_t elfMachine(ir::Architecture architecture) {
-  switch (architecture) {
-    case ir::Architecture::X86_64: return elf::EM_X86_64;
-    case ir::Architecture::AArch64: return elf::EM_AARCH64;
+/// Writes a file's sections in any order, and last its tables and headers.
+class ElfWriter : public Tables {
+ public:
+  ElfWriter(std::ostream& out, size_t sectionCount) : out_(out), sections_(sectionCount) {
+    write(out, std::array{elf::Elf64_Ehdr{}});
   }
-  ONNX2SO_UNREACHABLE();
-}
+
+  /// Returns the section's size.
+  uint64_t writeSection(Section section, const std::string& name, elf::Elf64_Shdr header,
+                        const std::function<void()>& writeContents) {
+    header.sh_name = addString(name);
+    padTo(out_, runtime::kAlignment);
+    header.sh_addralign = runtime::kAlignment;
+    header.sh_offset = out_.tellp();
+    writeContents();
+    header.sh_size = static_cast<uint64_t>(out_.tellp()) - header.sh_offset;
+    sections_[section] = header;
+    return header.sh_size;
+  }
+
+  void finish(uint16_t fileType, ir::Architecture architecture) {
+    const bool isShared = fileType == elf::ET_DYN;
+    writeSection(Symbols, isShared ? ".dynsym" : ".symtab",
+                 {.sh_type = isShared ? elf::SHT_DYNSYM : elf::SHT_SYMTAB,
+                  .sh_link = Strings,
+                  .sh_info = 1,  // The first that is not local.
+                  .sh_entsize = sizeof(elf::Elf64_Sym)},
+                 [&] { write(out_, symbols); });
+    writeSection(Strings, ".strtab", {.sh_type = elf::SHT_STRTAB}, [&] { write(out_, strings); });
+    padTo(out_, alignof(elf::Elf64_Shdr));
+    const elf::Elf64_Ehdr header{
+        .e_ident = {0x7f, 'E', 'L', 'F', elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EV_CURRENT},
+        .e_type = fileType,
+        .e_machine = elfMachine(architecture),
+        .e_version = elf::EV_CURRENT,
+        .e_shoff = static_cast<uint64_t>(out_.tellp()),
+        .e_ehsize = sizeof(elf::Elf64_Ehdr),
+        .e_shentsize = sizeof(elf::Elf64_Shdr),
+        .e_shnum = static_cast<uint16_t>(sections_.size()),
+        .e_shstrndx = Strings};
+    write(out_, sections_);
+    out_.seekp(0);
+    write(out_, std::array{header});
+  }
+
+ private:
+  std::ostream& out_;
+  std::vector<elf::Elf64_Shdr> sections_;
+};
+
+}  // namespace
 
 void padTo(std::ostream& out, int64_t alignment) {
   while (out && out.tellp() % alignment != 0) out.put('\0');
 }
 
 void writeObject(const DataObject& object, ir::Architecture architecture, std::ostream& out) {
-  Tables tables;
-  const uint32_t defined = tables.symbolIndex(object.symbol);
+  ElfWriter file(out, Relocations + 1);
+  const uint32_t defined = file.symbolIndex(object.symbol);
   std::vector<elf::Elf64_Rela> relocations;
   for (const auto& [offset, symbol, addend] : object.pointers) {
     relocations.push_back({.r_offset = static_cast<uint64_t>(offset), .r_addend = addend});
-    relocations.back().setSymbolAndType(tables.symbolIndex(symbol),
-                                        pointerRelocation(architecture));
+    relocations.back().setSymbolAndType(file.symbolIndex(symbol), pointerRelocation(architecture));
   }
+  file.symbols[defined].setType(elf::STT_OBJECT);
+  file.symbols[defined].st_shndx = Data;
+  file.symbols[defined].st_size =
+      file.writeSection(Data, object.section,
+                        {.sh_type = elf::SHT_PROGBITS,
+                         .sh_flags = elf::SHF_ALLOC | (relocations.empty() ? 0U : elf::SHF_WRITE)},
+                        [&] { out << object.contents; });
+  file.writeSection(Relocations, ".rela" + object.section,
+                    {.sh_type = elf::SHT_RELA,
+                     .sh_link = Symbols,
+                     .sh_info = Data,
+                     .sh_entsize = sizeof(elf::Elf64_Rela)},
+                    [&] { write(out, relocations); });
+  file.finish(elf::ET_REL, architecture);
+}
 
-  std::array<elf::Elf64_Shdr, SectionCount> sections{};
-  sections[Data] = {.sh_name = tables.addString(object.section),
-                    .sh_type = elf::SHT_PROGBITS,
-                    .sh_flags = elf::SHF_ALLOC | (relocations.empty() ? 0U : elf::SHF_WRITE)};
-  sections[Relocations] = {.sh_name = tables.addString(".rela" + object.section),
-                           .sh_type = elf::SHT_RELA,
-                           .sh_link = Symbols,
-                           .sh_info = Data,
-                           .sh_entsize = sizeof(elf::Elf64_Rela)};
-  sections[Symbols] = {.sh_name = tables.addString(".symtab"),
-                       .sh_type = elf::SHT_SYMTAB,
-                       .sh_link = Strings,
-                       .sh_info = defined,  // The first that is not local.
-                       .sh_entsize = sizeof(elf::Elf64_Sym)};
-  sections[Strings] = {.sh_name = tables.addString(".strtab"), .sh_type = elf::SHT_STRTAB};
-
-  const auto writeSection = [&](Section section, const auto& writeContents) {
-    padTo(out, runtime::kAlignment);
-    sections[section].sh_addralign = runtime::kAlignment;
-    sections[section].sh_offset = out.tellp();
-    writeContents();
-    sections[section].sh_size = static_cast<uint64_t>(out.tellp()) - sections[section].sh_offset;
-  };
-  write(out, std::array{elf::Elf64_Ehdr{}});
-  writeSection(Data, [&] { object.writeContents(out); });
-  tables.symbols[defined].setType(elf::STT_OBJECT);
-  tables.symbols[defined].st_shndx = Data;
-  tables.symbols[defined].st_size = sections[Data].sh_size;
-  writeSection(Relocations, [&] { write(out, relocations); });
-  writeSection(Symbols, [&] { write(out, tables.symbols); });
-  writeSection(Strings, [&] { write(out, tables.strings); });
-
-  padTo(out, alignof(elf::Elf64_Shdr));
-  const elf::Elf64_Ehdr header = fileHeader(architecture, out.tellp());
-  write(out, sections);
-  out.seekp(0);
-  write(out, std::array{header});
+std::string stubLibrary(const std::string& soname, std::span<const std::string> functions,
+                        ir::Architecture architecture) {
+  std::ostringstream out;
+  ElfWriter file(out, Dynamic + 1);
+  for (const std::string& function : functions) {
+    // Any section will do, since nothing is loaded.
+    file.symbols.push_back({.st_name = file.addString(function), .st_shndx = Dynamic});
+    file.symbols.back().setBindingAndType(elf::STB_GLOBAL, elf::STT_FUNC);
+  }
+  const elf::Elf64_Dyn entries[] = {{elf::DT_SONAME, {file.addString(soname)}}, {elf::DT_NULL, {}}};
+  file.writeSection(
+      Dynamic, ".dynamic",
+      {.sh_type = elf::SHT_DYNAMIC, .sh_link = Strings, .sh_entsize = sizeof(elf::Elf64_Dyn)},
+      [&] { write(out, entries); });
+  file.finish(elf::ET_DYN, architecture);
+  return std::move(out).str();
 }
 
 }  // namespace onnx2so::codegen

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <ostream>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,8 +10,7 @@
 
 namespace onnx2so::codegen {
 
-/// An object file with one section of data, at whose start lies one hidden symbol. Data goes
-/// through this rather than through LLVM, which would hold several copies of it.
+/// An object file with one section of data, at whose start lies one hidden symbol.
 struct DataObject {
   /// Eight bytes at `offset` that the loader sets to the address of `symbol` plus `addend`.
   struct Pointer {
@@ -22,15 +21,16 @@ struct DataObject {
 
   std::string section;
   std::string symbol;
-  std::function<void(std::ostream&)> writeContents;
+  std::string contents;
   std::vector<Pointer> pointers{};
 };
 
-/// ELF's number for the architecture.
-uint16_t elfMachine(ir::Architecture architecture);
-
 /// The section is aligned to runtime::kAlignment. `out` must be able to seek.
 void writeObject(const DataObject& object, ir::Architecture architecture, std::ostream& out);
+
+/// The bytes of a shared library that only says which functions it has, for a linker to read.
+std::string stubLibrary(const std::string& soname, std::span<const std::string> functions,
+                        ir::Architecture architecture);
 
 /// Writes zeros until the position is a multiple of `alignment`.
 void padTo(std::ostream& out, int64_t alignment);

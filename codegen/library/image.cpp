@@ -50,10 +50,7 @@ DataObject Image::toObject(const std::string& symbol) const {
     }
   }
 
-  DataObject object{
-      .section = ".data.rel.ro",
-      .symbol = symbol,
-      .writeContents = [contents = std::move(contents)](std::ostream& out) { out << contents; }};
+  DataObject object{.section = ".data.rel.ro", .symbol = symbol, .contents = std::move(contents)};
   for (const auto& [offset, target] : pointers) {
     if (const auto* array = std::get_if<size_t>(target)) {
       object.pointers.push_back({offset, symbol, starts[*array]});

@@ -13,7 +13,7 @@
 #include "codegen/library/linker.h"
 #include "codegen/library/plan_writer.h"
 #include "codegen/library/staging.h"
-#include "codegen/library/weights.h"
+#include "codegen/library/weights_section.h"
 #include "codegen/offload/backend.h"
 #include "ir/error.h"
 #include "ir/transfer.h"
@@ -80,7 +80,7 @@ void writeLibrary(const ir::Module& module, const ir::Target& target, const Libr
     return staging.write(file,
                          [&](std::ostream& out) { writeObject(data, target.architecture, out); });
   };
-  std::vector<std::string> objects{stage("weights.o", weights.toObject())};
+  std::vector<std::string> objects{stage("weights.o", weightsPlaceholder())};
   for (const DataObject& plan : plans) objects.push_back(stage(plan.symbol + ".o", plan));
   for (const std::string& code : kernels) {
     objects.push_back(staging.write(fmt::format("kernels{}.o", objects.size()), code));
@@ -90,10 +90,14 @@ void writeLibrary(const ir::Module& module, const ir::Target& target, const Libr
     objects.push_back(staging.write(fmt::format("{}_backend.o", backend->name),
                                     {reinterpret_cast<const char*>(code.data()), code.size()}));
   }
-  const std::string header = staging.write("header.h", cHeader(options.name, signatureOf(module)));
+  std::string linked =
+      linkLibrary(objects, target.architecture, options.name + "_entry", hasGpu, staging);
+  const auto writeWhole = [&](std::ostream& out) {
+    writeWithWeights(std::move(linked), weights, out);
+  };
   staging.publish(
-      linkLibrary(objects, target.architecture, options.name + "_entry", hasGpu, staging), path);
-  staging.publish(header, headerPath);
+      {{staging.write("library.so", writeWhole), path},
+       {staging.write("header.h", cHeader(options.name, signatureOf(module))), headerPath}});
 }
 
 }  // namespace onnx2so::codegen

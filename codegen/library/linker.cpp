@@ -2,16 +2,13 @@
 
 #include <fmt/format.h>
 #include <lld/Common/Driver.h>
-#include <llvm/InterfaceStub/ELFObjHandler.h>
-#include <llvm/InterfaceStub/IFSStub.h>
 
-#include <cerrno>
 #include <mutex>
 #include <span>
-#include <system_error>
 
+#include "codegen/library/capture.h"
 #include "codegen/library/elf_object.h"
-#include "codegen/library/weights.h"
+#include "codegen/library/weights_section.h"
 #include "ir/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -65,24 +62,6 @@ std::vector<SystemLibrary> systemLibraries() {
   };
 }
 
-std::string writeStandIn(const SystemLibrary& library, ir::Architecture architecture,
-                         const Staging& staging) {
-  namespace ifs = llvm::ifs;
-  ifs::IFSStub stub;
-  stub.SoName = library.name;
-  stub.Target.Arch = elfMachine(architecture);
-  stub.Target.Endianness = ifs::IFSEndiannessType::Little;
-  stub.Target.BitWidth = ifs::IFSBitWidthType::IFS64;
-  for (const std::string& function : library.functions) {
-    stub.Symbols.emplace_back(function).Type = ifs::IFSSymbolType::Func;
-  }
-  std::string path = staging.pathOf(library.name);
-  if (llvm::Error error = ifs::writeBinaryStub(path, stub)) {
-    staging.fail(llvm::toString(std::move(error)));
-  }
-  return path;
-}
-
 /// Code reaches the data beside it by 32-bit offsets, so the weights, of any size, go after both.
 /// With nothing writable, the padding of the relocated data is what LLD puts last. The runtime of a
 /// GPU has a few variables.
@@ -94,7 +73,7 @@ std::string weightsLastScript(bool hasGpu) {
                      kWeightsSection, hasGpu ? ".bss" : ".relro_padding");
 }
 
-void runLld(const std::vector<std::string>& arguments, const Staging& staging) {
+void runLld(const std::vector<std::string>& arguments) {
   std::vector<const char*> argv;
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
   std::string messages;
@@ -103,23 +82,17 @@ void runLld(const std::vector<std::string>& arguments, const Staging& staging) {
   // LLD keeps some of its state in globals.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  if (lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode == 0) return;
-  for (const int error : {ENOSPC, EDQUOT, EFBIG}) {
-    const std::string cause = std::generic_category().message(error);
-    if (messages.find(cause) != std::string::npos) staging.fail(cause);
-  }
-  throw InternalError("the link failed: " + messages);
+  if (lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    throw InternalError("the link failed: " + messages);
 }
 
 }  // namespace
 
 std::string linkLibrary(const std::vector<std::string>& objects, ir::Architecture architecture,
                         const std::string& entryName, bool hasGpu, const Staging& staging) {
-  std::string output = staging.pathOf("library.so");
   std::vector<std::string> arguments = {
       "ld.lld",
       "-shared",
-      "--output=" + output,
       "--script=" + staging.write("weights.ld", weightsLastScript(hasGpu)),
       fmt::format("--defsym={}=onnx2so_entry", entryName),
       "--no-undefined",
@@ -133,10 +106,14 @@ std::string linkLibrary(const std::vector<std::string>& objects, ir::Architectur
   };
   arguments.insert(arguments.end(), objects.begin(), objects.end());
   for (const SystemLibrary& library : systemLibraries()) {
-    arguments.push_back(writeStandIn(library, architecture, staging));
+    arguments.push_back(
+        staging.write(library.name, stubLibrary(library.name, library.functions, architecture)));
   }
-  runLld(arguments, staging);
-  return output;
+  // LLD would map a regular file, and abort if it could not write one by other means.
+  return captureOutput([&](const std::string& path) {
+    arguments.push_back("--output=" + path);
+    runLld(arguments);
+  });
 }
 
 }  // namespace onnx2so::codegen

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
@@ -80,10 +81,18 @@ std::string Staging::write(std::string_view name,
   return pathOf(name);
 }
 
-void Staging::publish(const std::string& file, const fs::path& destination) const {
-  std::error_code error;
-  fs::rename(file, destination, error);
-  if (error) fail(error.message());
+void Staging::publish(std::vector<Move> moves) const {
+  // Only a new name needs room in its folder, and only a new name can be taken back.
+  std::error_code error, ignored;
+  const auto isNew = [&](const Move& move) { return !fs::exists(move.destination, ignored); };
+  const auto firstOld = std::ranges::stable_partition(moves, isNew).begin();
+  for (auto move = moves.begin(); move != moves.end(); ++move) {
+    fs::rename(move->file, move->destination, error);
+    if (!error) continue;
+    for (const Move& made : std::ranges::subrange(moves.begin(), std::min(move, firstOld)))
+      fs::remove(made.destination, ignored);
+    fail(error.message());
+  }
 }
 
 void Staging::fail(std::string_view cause) const {

@@ -5,6 +5,7 @@
 #include <ostream>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace onnx2so::codegen {
 
@@ -13,6 +14,11 @@ namespace onnx2so::codegen {
 /// a CompileError that names the output.
 class Staging {
  public:
+  struct Move {
+    std::string file;
+    std::filesystem::path destination;
+  };
+
   explicit Staging(std::filesystem::path output);
   ~Staging();
   Staging(const Staging&) = delete;
@@ -25,7 +31,11 @@ class Staging {
   std::string write(std::string_view name, const std::function<void(std::ostream&)>& writer) const;
 
   /// Moves a file into place. A process that has the old one open keeps it.
-  void publish(const std::string& file, const std::filesystem::path& destination) const;
+  void publish(const std::string& file, const std::filesystem::path& destination) const {
+    publish({{file, destination}});
+  }
+  /// The same for several, of which a full disk leaves either all or none.
+  void publish(std::vector<Move> moves) const;
 
   [[noreturn]] void fail(std::string_view cause) const;
 

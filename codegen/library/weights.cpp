@@ -1,5 +1,6 @@
 #include "codegen/library/weights.h"
 
+#include "codegen/library/elf_object.h"
 #include "runtime/support.h"
 
 namespace onnx2so::codegen {
@@ -16,21 +17,19 @@ int64_t Weights::add(const ir::Operation& constant) {
   return entry.offset;
 }
 
-DataObject Weights::toObject() const {
-  const auto writeContents = [this](std::ostream& out) {
-    std::vector<std::byte> packed;
-    for (const Entry& entry : entries_) {
-      std::span<const std::byte> stored = entry.array->bytes();
-      if (!entry.type->layout.isRowMajor()) {
-        packed.resize(entry.type->storedBytes().value());
-        ir::writeStored(*entry.array, *entry.type, packed);
-        stored = packed;
-      }
-      out.write(reinterpret_cast<const char*>(stored.data()), std::ssize(stored));
-      padTo(out, runtime::kAlignment);
+void Weights::write(std::ostream& out) const {
+  std::vector<std::byte> packed;
+  for (const Entry& entry : entries_) {
+    if (!out) return;
+    std::span<const std::byte> stored = entry.array->bytes();
+    if (!entry.type->layout.isRowMajor()) {
+      packed.resize(entry.type->storedBytes().value());
+      ir::writeStored(*entry.array, *entry.type, packed);
+      stored = packed;
     }
-  };
-  return {.section = kWeightsSection, .symbol = kWeightsSymbol, .writeContents = writeContents};
+    out.write(reinterpret_cast<const char*>(stored.data()), std::ssize(stored));
+    padTo(out, runtime::kAlignment);
+  }
 }
 
 }  // namespace onnx2so::codegen

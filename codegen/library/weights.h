@@ -1,15 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <ostream>
 #include <unordered_map>
 #include <vector>
 
-#include "codegen/library/elf_object.h"
 #include "ir/operation.h"
 
 namespace onnx2so::codegen {
 
-inline constexpr const char* kWeightsSection = ".onnx2so.weights";
 inline constexpr const char* kWeightsSymbol = "onnx2so_weights";
 
 /// The constants of a library, one after another in the order of their first use.
@@ -20,8 +19,8 @@ class Weights {
   int64_t add(const ir::Operation& constant);
   int64_t bytes() const { return bytes_; }
 
-  /// Writing it packs one constant at a time. It refers to this.
-  DataObject toObject() const;
+  /// Packs one constant at a time. `out` must be at a multiple of runtime::kAlignment.
+  void write(std::ostream& out) const;
 
  private:
   struct Entry {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <new>
@@ -107,6 +108,8 @@ ExitStatus dispatch(std::vector<std::string> words) {
 
 int main(int argc, char** argv) {
   using onnx2so::driver::cli::ExitStatus;
+  // A write beyond `ulimit -f` then fails as one to a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return static_cast<int>(onnx2so::driver::cli::dispatch({argv + 1, argv + argc}));
   } catch (const std::exception& error) {

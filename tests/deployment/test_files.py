@@ -3,8 +3,8 @@
 import json
 import os
 import resource
-import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -158,11 +158,7 @@ def test_the_manifest_tells_the_source_the_flags_and_the_compiler():
 
 
 def limited(kind, most):
-    def apply():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(kind, (most, most))
-
-    return apply
+    return lambda: resource.setrlimit(kind, (most, most))
 
 
 def doubling_functions(depth):
@@ -219,12 +215,55 @@ def files_here():
 
 
 @pytest.mark.parametrize("room", [100, 20_000, 70_000, 100_000])
-def test_a_full_disk_leaves_the_old_output_and_nothing_else(room):
+def test_a_limit_on_file_size_leaves_the_old_output_and_nothing_else(room):
     cli(saved(clean()), "-o", "out.so")
     before, cap = files_here(), limited(resource.RLIMIT_FSIZE, room)
     done = cli(DEMO / "digits.onnx", "-o", "out.so", status=1, preexec_fn=cap)
     assert "cannot write 'out.so': File too large" in done.stderr
     assert files_here() == before
+
+
+# Compiles with a little more room each time, on a file system that only this process sees.
+FILLING = """
+import os, subprocess, sys
+from pathlib import Path
+
+def files():
+    return {path.name: path.is_file() and path.read_bytes() for path in Path("disk").iterdir()}
+
+limit, step, compiler = sys.argv[1:]
+subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "disk"], check=True)
+subprocess.run([compiler, "old.onnx", "-o", "disk/out.so"], check=True, capture_output=True)
+before, disk = files(), os.statvfs("disk")
+used = (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+used = used if limit == "size" else disk.f_files - disk.f_ffree
+for room in range(used, used + 200 * int(step), int(step)):
+    subprocess.run(["mount", "-o", f"remount,{limit}={room}", "tmpfs", "disk"], check=True)
+    done = subprocess.run([compiler, "model.onnx", "-o", "disk/out.so"], capture_output=True)
+    print(done.returncode, files() == before, sorted(files()), done.stderr.decode().strip())
+    if done.returncode == 0:
+        break
+"""
+
+
+@pytest.mark.parametrize(("limit", "step"), [("size", 4096), ("nr_inodes", 1)])
+def test_a_full_disk_is_an_error_at_any_amount_of_room(limit, step):
+    namespace = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*namespace, "true"]).returncode != 0:
+        pytest.skip("this machine allows no mount namespace")
+    Path("disk").mkdir()
+    saved(clean(), "old.onnx")
+    model = parse_model("g (int64 x) => (y) { y = Gather(table, x) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(5000, "f"), "table"))
+    saved(model)
+    command = [*namespace, sys.executable, "-c", FILLING, limit, str(step), COMPILER]
+    *failures, success = subprocess.check_output(command, text=True).splitlines()
+    assert len(failures) > 5
+    assert set(failures) == {
+        "1 True ['out.h', 'out.so'] model.onnx: error: cannot write 'disk/out.so': "
+        "No space left on device"
+    }
+    assert success == "0 False ['out.h', 'out.so'] "
 
 
 def test_a_kill_leaves_the_old_output_and_a_later_compile_tidies_up():
@@ -233,7 +272,7 @@ def test_a_kill_leaves_the_old_output_and_a_later_compile_tidies_up():
     cli(saved(clean()), "-o", "out.so")
     before = Path("out.so").read_bytes()
     compiler = subprocess.Popen([COMPILER, saved(model, "large.onnx"), "-o", "out.so"])
-    while not any((entry / "weights.o").exists() for entry in Path().iterdir()):
+    while not any((entry / "library.so").exists() for entry in Path().iterdir()):
         assert compiler.poll() is None
     compiler.kill()
     compiler.wait()
