@@ -18,6 +18,7 @@
 #include "driver/files.h"
 #include "driver/gpu_choice.h"
 #include "driver/manifest.h"
+#include "driver/own_files.h"
 #include "ir/text/print.h"
 #include "ir/transfer.h"
 #include "optimizer/pipeline.h"
@@ -64,6 +65,7 @@ void checkOutputs(const ModelSource& model, const fs::path& library) {
     if (const auto* file = std::get_if<fs::path>(&model)) refuseToOverwrite(*file, output);
     const codegen::Staging trial(output);
   }
+  refuseToReplaceOthers(headerPath(library), OwnFile::Header);
 }
 
 /// A library's callers go by these names. ONNX always has them, but IR text need not.

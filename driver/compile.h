@@ -51,7 +51,8 @@ std::vector<std::string> stageNames(const CompileOptions& options = {});
 ir::Module moduleOf(const ModelSource& model, const frontend::ImportOptions& options);
 transform::PassContext passContextOf(const CompileOptions& options);
 
-/// Writes `library` and its header. After an error, files of those names are as they were.
+/// Writes `library` and its header. After an error, files of those names are as they were. A file
+/// that has the header's name, and that onnx2so did not write, is an error.
 void compile(const ModelSource& model, const std::filesystem::path& library,
              const CompileOptions& options = {});
 

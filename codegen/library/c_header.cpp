@@ -14,6 +14,7 @@ constexpr unsigned char kApiHeader[] = {
 #include "runtime/header.inc"
 };
 
+/// By the first line, driver/own_files.cpp knows a header that may be replaced.
 constexpr std::string_view kTemplate =
     R"(/* Calls the model "{name}". Written by onnx2so; do not edit.
  * The functions for this model are at the end. Before them is the API of every model. */

@@ -11,6 +11,7 @@
 #include "driver/cli/text.h"
 #include "driver/error.h"
 #include "driver/files.h"
+#include "driver/own_files.h"
 #include "ir/text/print.h"
 #include "optimizer/memory/footprint.h"
 
@@ -107,6 +108,7 @@ std::string describe(const ir::Module& module) {
 
 void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOptions options) {
   const fs::path library = arguments.value("output").value_or(model.stem().string() + ".so");
+  if (!arguments.has("output")) refuseToReplaceOthers(library, OwnFile::Library);
   std::string description;
   {
     const StatusLine status(isatty(STDERR_FILENO) != 0 && !arguments.has("print-after"));
