@@ -7,6 +7,7 @@
 #include "driver/cli/shared_options.h"
 #include "driver/error.h"
 #include "driver/executor.h"
+#include "driver/own_files.h"
 #include "driver/tensors/compare.h"
 #include "driver/tensors/tensor_files.h"
 
@@ -86,6 +87,12 @@ ExitStatus run(const Arguments& arguments) {
   const std::optional<fs::path> folder = arguments.value("output");
   const std::unique_ptr<Executor> executor = makeExecutor(model, arguments);
   const Signature& signature = executor->signature();
+  const auto fileOf = [&](size_t i) {
+    const bool isTensor = signature.outputs[i].kind.isTensor();
+    return *folder / fmt::format("output_{}.{}", i, isTensor ? format : "pb");
+  };
+  for (size_t i = 0; folder && i < signature.outputs.size(); ++i)
+    refuseToReplaceOthers(fileOf(i), OwnFile::Tensor);
   const std::vector<ir::PortValue> outputs = executor->run(allInputs(arguments, signature.inputs));
 
   if (folder) fs::create_directories(*folder);
@@ -97,7 +104,7 @@ ExitStatus run(const Arguments& arguments) {
     Json& entry = report.json["outputs"].emplace_back(toJson(port, outputs[i]));
     std::optional<fs::path> file;
     if (folder) {
-      file = *folder / fmt::format("output_{}.{}", i, port.kind.isTensor() ? format : "pb");
+      file = fileOf(i);
       writeValue(*file, port, outputs[i]);
       entry["file"] = file->string();
     }

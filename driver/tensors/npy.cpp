@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "driver/own_files.h"
 #include "ir/error.h"
 
 // A file is the magic, two bytes of version, the header's length, the header and the elements.
@@ -126,8 +127,8 @@ std::string encodeNpy(const ir::Array& array) {
     throw CompileError(fmt::format(".npy cannot hold {}; use .pb", ir::nameOf(array.element())));
 
   std::string header =
-      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", type->second,
-                  fmt::join(array.dims(), ", "), array.dims().size() == 1 ? "," : "");
+      fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}){}", type->second,
+                  fmt::join(array.dims(), ", "), array.dims().size() == 1 ? "," : "", kNpyMark);
   // The elements begin at a multiple of 64 bytes.
   header.append(63 - (kLengthOffset + 2 + header.size()) % 64, ' ');
   header += '\n';

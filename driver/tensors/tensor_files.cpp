@@ -9,6 +9,7 @@
 #include "codegen/library/staging.h"
 #include "driver/error.h"
 #include "driver/files.h"
+#include "driver/own_files.h"
 #include "driver/tensors/npy.h"
 
 namespace onnx2so::driver {
@@ -114,6 +115,7 @@ void writeTensor(const fs::path& file, const NamedArray& tensor) {
     if (file.extension() == ".npy") return writeFile(file, encodeNpy(tensor.value));
     const codegen::Staging staging(file);
     frontend::writeTensorFile(staging.pathOf("tensor.pb"), tensor);
+    markProtobuf(staging.pathOf("tensor.pb"));
     staging.publish(staging.pathOf("tensor.pb"), file);
   });
 }
@@ -133,6 +135,7 @@ void writeValue(const fs::path& file, const Port& port, const ir::PortValue& val
   blaming(file, [&] {
     const codegen::Staging staging(file);
     frontend::writeContainerFile(staging.pathOf("value.pb"), port.kind, {port.name, value});
+    markProtobuf(staging.pathOf("value.pb"));
     staging.publish(staging.pathOf("value.pb"), file);
   });
 }
