@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from onnx2so._dlpack import gpu_tensor, host_array, is_on_gpu
 from onnx2so._errors import LoadError, RunError
-from onnx2so._runtime import GpuTensor
-
-# DLPack's numbers for a GPU's memory, and for the default stream.
-DLPACK_CUDA = 2
-DLPACK_DEFAULT_STREAM = 1
+from onnx2so._numbers import array_of_numbers
 
 # ONNX's number for an element type -> ONNX's name for it, and NumPy's.
 ELEMENT_TYPES = {
@@ -71,37 +68,14 @@ def dtype_of(element_type: int) -> np.dtype[Any]:
     return dtype
 
 
-def is_on_gpu(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == DLPACK_CUDA
-
-
-def gpu_tensor(subject: str, value: Any, dtype: np.dtype[Any], stream: int) -> GpuTensor:
-    """Its owner makes `stream` wait for whatever is still writing it."""
-    if not is_on_gpu(value):
-        raise RunError(f"{subject} must be a tensor on a GPU, but is a {type(value).__name__}")
-    tensor = GpuTensor(value.__dlpack__(stream=stream or DLPACK_DEFAULT_STREAM))
-    if tensor.type_name != dtype.name:
-        raise RunError(f"{subject} must be {dtype}, but is {tensor.type_name}")
-    if not tensor.is_dense:
-        raise RunError(f"{subject} is on a GPU, so it must be contiguous")
-    return tensor
-
-
 def dense_array(subject: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """An array must have the model's type already; Python's numbers and lists are given it."""
-    typed = isinstance(value, np.ndarray | np.generic)
-    if not typed and is_on_gpu(value):
-        raise RunError(f"{subject} must be in the host's memory, but is on a GPU")
-    if not typed and hasattr(value, "__dlpack__"):
-        value, typed = np.from_dlpack(value), True
-    found = np.asarray(value)
-    if typed:
-        accepted = np.can_cast(found.dtype, dtype, "equiv")
-    else:
-        whole_numbers = found.dtype.kind == "i" and dtype.kind == "u"
-        accepted = found.size == 0 or whole_numbers or np.can_cast(found.dtype, dtype, "same_kind")
-    if not accepted:
-        raise RunError(f"{subject} must be {dtype}, but is {found.dtype}")
+    if not isinstance(value, np.ndarray | np.generic):
+        if not hasattr(value, "__dlpack__"):
+            return array_of_numbers(subject, value, dtype)
+        value = host_array(subject, value)
+    if not np.can_cast(value.dtype, dtype, "equiv"):
+        raise RunError(f"{subject} must be {dtype}, but is {value.dtype}")
     return np.asarray(value, dtype, order="C")
 
 

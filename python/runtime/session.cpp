@@ -168,8 +168,9 @@ std::vector<nb::object> Session::destinations(nb::handle out) const {
   if (out.is_none()) return tensors;
   for (const nb::handle name : out) {
     const size_t index = outputIndex(name);
-    tensors[index] = helper("gpu_tensor")(nb::str("output {!r}").format(name), out[name],
-                                          outputs_[index].dtype, stream_);
+    tensors[index] = nb::module_::import_("onnx2so._dlpack")
+                         .attr("gpu_tensor")(nb::str("output {!r}").format(name), out[name],
+                                             outputs_[index].dtype, stream_);
   }
   return tensors;
 }

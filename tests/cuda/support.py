@@ -93,12 +93,16 @@ class Managed(ctypes.Structure):
     )
 
 
+# DLPack's types of device.
+CUDA, CUDA_MANAGED = 2, 13
+
+
 class Tensor:
     """A copy of an array on the emulated GPU, which lends itself as a PyTorch tensor would."""
 
-    def __init__(self, gpu, array, offset=0, device=0, stream=None):
+    def __init__(self, gpu, array, offset=0, device=0, stream=None, device_type=CUDA):
         """With a `stream` the copy is only queued there."""
-        self.gpu, self.array, self.device = gpu, array.copy(order="K"), device
+        self.gpu, self.array, self.place = gpu, array.copy(order="K"), (device_type, device)
         self.start, self.streams_told = c_uint64(), []
         gpu.call("cuMemAlloc_v2", byref(self.start), c_size_t(offset + array.nbytes), device=device)
         self.address = self.start.value + offset
@@ -108,7 +112,7 @@ class Tensor:
         code = {"i": 0, "u": 1, "f": 2}[array.dtype.kind]
         layout = (self.shape.ctypes.data, self.strides.ctypes.data, offset)
         self.managed = Managed(
-            self.start.value, (2, device), array.ndim, code, 8 * array.itemsize, 1, *layout
+            self.start.value, self.place, array.ndim, code, 8 * array.itemsize, 1, *layout
         )
 
     def __del__(self):
@@ -126,7 +130,7 @@ class Tensor:
         return result
 
     def __dlpack_device__(self):
-        return 2, self.device
+        return self.place
 
     def __dlpack__(self, stream):
         self.streams_told.append(stream)

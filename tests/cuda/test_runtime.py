@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import onnx2so
-from tests.cuda.support import EMULATED, REAL, Tensor, build, model_with
+from tests.cuda.support import CUDA, CUDA_MANAGED, EMULATED, REAL, Tensor, build, model_with
 from tests.end_to_end.support import cli, report
 
 TABLE = np.arange(4000, dtype="f").reshape(500, 8)
@@ -100,16 +100,31 @@ def test_tensors_on_the_gpu_never_touch_the_host(gpu, library, offset):
     assert_array_equal(session.run(None, feed | {"x": given["x"]})[0], answer_to(feed))
 
 
-def test_a_run_follows_what_is_queued_on_the_callers_stream(gpu, library):
+@pytest.mark.parametrize("device_type", [CUDA, CUDA_MANAGED])
+def test_a_run_follows_what_is_queued_on_the_callers_stream(gpu, library, device_type):
     stream, feed = c_void_p(), feed_of(6, 3)
     gpu.call("cuStreamCreate", byref(stream), 1)
     session = onnx2so.load(library, stream=stream.value)
     for _ in range(3):
-        x = Tensor(gpu, feed["x"], stream=stream)
+        x = Tensor(gpu, feed["x"], stream=stream, device_type=device_type)
         assert_array_equal(session.run(None, feed | {"x": x})[0], answer_to(feed))
         assert x.streams_told == [stream.value]
     del session
     gpu.call("cuStreamDestroy_v2", stream)
+
+
+def test_managed_memory_is_the_gpus_and_is_never_read_as_the_hosts(gpu):
+    graph = "g (float[4] x, float[4] h) => (y, next) { next = Add(h, x)  y = Neg(next) }"
+    session = onnx2so.load(build(model_with(graph), state={"next": "h"}))
+    x, y = (Tensor(gpu, np.ones(4, "f"), device_type=CUDA_MANAGED) for _ in range(2))
+    session.run(None, {"x": x}, out={"y": y})
+    assert_array_equal(y.numpy(), -1)
+    assert x.streams_told == y.streams_told == [1]
+    with pytest.raises(onnx2so.RunError, match="state 'h' must be in the host's memory"):
+        session.set_state({"h": x})
+    elsewhere = Tensor(gpu, np.ones(4, "f"), device=1, device_type=CUDA_MANAGED)
+    with pytest.raises(onnx2so.RunError, match="not in the memory of the context's GPU"):
+        session.run(None, {"x": elsewhere})
 
 
 def test_a_wrong_tensor_on_the_gpu_is_refused(gpu, library):

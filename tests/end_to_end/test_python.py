@@ -15,6 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import onnx2so
+import onnx2so.backend
 from tests.end_to_end.support import oracle, parse_model, report
 
 
@@ -138,6 +139,111 @@ def test_scalars_and_empty_tensors():
         assert (j.shape, j, y.shape) == ((), -3, (0,))
     with pytest.raises(onnx2so.RunError, match="must be int64"):
         session.run(None, {"k": 1.5, "x": [1]})
+
+
+def echo(name):
+    graph = f"m ({name}[n] x) => ({name}[n] y) {{ y = Identity(x) }}"
+    return onnx2so.load(onnx2so.compile(parse_model(graph, opset=24), "model.so"))
+
+
+@pytest.mark.parametrize(
+    ("name", "fitting", "misfits"),
+    [
+        ("uint8", [0, True, np.int64(255)], [np.int64(300), 256, -1, np.int8(-1), 1.0, "1", None]),
+        ("int32", [-(2**31), np.uint64(2**31 - 1)], [2**31, np.array(2**40), 2**64, 10**5000]),
+        ("int64", [-(2**63), np.uint64(2**63 - 1)], [2**63, np.uint64(2**63), -(2**63) - 1]),
+        ("uint64", [2**64 - 1, np.int64(1)], [2**64, -1, np.int64(-1), np.nan]),
+        ("int4", [-8, 7], [8, -9, 0.5]),
+        ("bool", [True, np.False_], [2, 0.5]),
+        ("float", [-np.inf, np.nan, 2**100, 2.0**-149], [1e39, -1e39, 2**128, 10**400, 1j]),
+        ("double", [sys.float_info.max, np.inf], [10**400, np.longdouble("1e400")]),
+        ("float16", [65504, np.inf], [65520, np.float32(-7e4)]),
+        ("bfloat16", [2.0**127, -np.inf], [3.4e38]),
+        ("float8e4m3fn", [448, np.nan], [480, np.inf]),
+        ("float4e2m1", [-6, 0.5], [8, np.inf, np.nan]),
+        ("float8e8m0", [0.25, 2.0**127], [-1, 0]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_numbers_must_fit_the_type_of_the_input(name, fitting, misfits):
+    session = echo(name)
+    (y,) = session.run(None, {"x": fitting})
+    is_float = "float" in y.dtype.name
+    np.testing.assert_equal(
+        [float(n) if is_float else int(n) for n in y],
+        [float(n) if is_float else int(n) for n in fitting],
+    )
+    for misfit in misfits:
+        for x in [[misfit], (fitting[0], misfit)]:
+            with pytest.raises(onnx2so.RunError, match=f"input 'x' must be {y.dtype}"):
+                session.run(None, {"x": x})
+
+
+def test_floats_are_rounded_and_ragged_lists_are_refused():
+    session = echo("float16")
+    assert_array_equal(session.run(None, {"x": [0.1, 65519, 1e-30]})[0], np.half([0.1, 65504, 0]))
+    with pytest.raises(onnx2so.RunError, match="input 'x' is no array of numbers"):
+        session.run(None, {"x": [[1], [1, 2]]})
+
+
+def test_numbers_must_fit_on_every_route():
+    model = parse_model("""m (uint8 k, seq(uint8[1]) xs, optional(uint8[1]) o, uint8[1] h)
+        => (y, z, next) { y = Identity(xs)  z = OptionalHasElement(o)  next = Add(h, k) }""")
+    session = onnx2so.load(onnx2so.compile(model, "model.so", state={"next": "h"}))
+    good, large = {"k": 1, "xs": [[2]], "o": [3]}, [np.int64(300)]
+    for wrong, subject in [
+        ({"k": 300}, "input 'k'"),
+        ({"xs": [[2], large]}, "item 1 of input 'xs'"),
+        ({"o": large}, "input 'o'"),
+        ({"o": [np.array(300)]}, "input 'o'"),
+    ]:
+        with pytest.raises(onnx2so.RunError, match=f"{subject} must be uint8, .* hold 300"):
+            session.run(None, good | wrong)
+    with pytest.raises(onnx2so.RunError, match="state 'h' must be uint8"):
+        session.set_state({"h": large})
+    assert session.read_state() == {"h": [0]}
+    with pytest.raises(onnx2so.RunError, match="input 'h' must be uint8"):
+        onnx2so.backend.prepare(model).run(good | {"h": large})
+    with pytest.raises(onnx2so.CompileError, match="'300' is not a value of type u8"):
+        onnx2so.compile(model, "model.so", bind={"h": large})
+    halves = parse_model("m (float16[1] x) => (y) { y = Neg(x) }")
+    with pytest.raises(onnx2so.CompileError, match="is not a value of type f16"):
+        onnx2so.compile(halves, "model.so", bind={"x": [7e4]})
+
+
+class Lender:
+    """Claims a type of device for an array that is complete only once the CPU asks for it."""
+
+    def __init__(self, array, device_type):
+        self.array, self.buffer, self.device_type = array, np.zeros_like(array), device_type
+
+    def __dlpack_device__(self):
+        return self.device_type, 0
+
+    def __dlpack__(self, *, stream=None, dl_device=None, **_):
+        if dl_device == (1, 0):
+            self.buffer[...] = self.array
+        return self.buffer.__dlpack__()
+
+
+class OldLender(Lender):
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+@pytest.mark.parametrize("lender", [Lender, OldLender])
+def test_pinned_memory_is_asked_for_on_the_cpu(session, feed, answer, lender):
+    assert_array_equal(session.run(["y"], feed | {"x": lender(feed["x"], 3)}), [answer])
+
+
+@pytest.mark.parametrize(
+    ("device_type", "cause"), [(13, "not compiled with --target=cuda"), (10, "DLPack's type 10")]
+)
+def test_a_library_for_the_cpu_refuses_managed_memory_and_devices(
+    session, feed, device_type, cause
+):
+    with pytest.raises(onnx2so.RunError, match=cause):
+        session.run(None, feed | {"x": Lender(feed["x"], device_type)})
 
 
 def test_a_wrong_call_is_named_and_the_next_one_works(session, feed, answer):
