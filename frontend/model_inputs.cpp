@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <set>
 #include <sstream>
 
@@ -65,7 +66,10 @@ std::optional<ir::Number> parseNumber(std::string_view text, DType type) {
   if (type == DType::Bool && (text == "true" || text == "false")) return {{text == "true"}};
   if (isFloat(type)) {
     const auto value = parseWhole<double>(text);
-    return value ? std::optional(ir::Number::ofReal(type, *value)) : std::nullopt;
+    if (!value) return std::nullopt;
+    const ir::Number number = ir::Number::ofReal(type, *value);
+    const double held = castNumber(number, type, DType::F64).real();
+    return std::isfinite(held) == std::isfinite(*value) ? std::optional(number) : std::nullopt;
   }
   const std::optional<int64_t> value = isSigned(type)
                                            ? parseWhole<int64_t>(text)
