@@ -39,6 +39,8 @@ install(FILES ${archives} DESTINATION lib/onnx2so COMPONENT development)
 install(DIRECTORY ir optimizer DESTINATION include/onnx2so COMPONENT development
   FILES_MATCHING PATTERN *.h)
 install(FILES frontend/importer.h DESTINATION include/onnx2so/frontend COMPONENT development)
+install(FILES codegen/library/served_cpus.h DESTINATION include/onnx2so/codegen/library
+  COMPONENT development)
 install(FILES driver/compile.h driver/error.h driver/files.h
   DESTINATION include/onnx2so/driver COMPONENT development)
 install(FILES runtime/onnx2so.h DESTINATION include COMPONENT development)

@@ -210,13 +210,13 @@ Kernel CompileEngine::lower(const ir::Function& function) {
   return kernel;
 }
 
-std::vector<std::string> CompileEngine::emit(CodeFormat format) const {
+std::vector<std::string> CompileEngine::emit(CodeFormat format, Effort effort) const {
   std::vector<NamedProgram> programs;
   for (const Entry& entry : state_->entries) {
     if (entry.program) programs.push_back({entry.kernel.name, &*entry.program});
   }
   const auto compile = [&](std::span<const NamedProgram> some) {
-    return compilePrograms(some, state_->target, format);
+    return compilePrograms(some, state_->target, format, effort);
   };
   if (format != CodeFormat::Object) return {compile(programs)};
   return compileModules<NamedProgram>(programs, compile);

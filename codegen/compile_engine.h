@@ -6,6 +6,7 @@
 
 #include "codegen/cuda/code.h"
 #include "codegen/cuda/precision.h"
+#include "codegen/llvm/effort.h"
 #include "ir/operation.h"
 #include "ir/target.h"
 
@@ -54,7 +55,7 @@ class CompileEngine {
   /// Compiles all the CPU's kernels lowered so far, on every core, into the contents of a few
   /// files. The code is position-independent, and may call memcpy, memset, memmove and functions of
   /// libm.
-  std::vector<std::string> emit(CodeFormat format) const;
+  std::vector<std::string> emit(CodeFormat format, Effort effort = Effort::Full) const;
   /// The same for one of them, as one object file.
   std::string emitObject(const Kernel& kernel) const;
 

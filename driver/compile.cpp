@@ -29,7 +29,6 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-constexpr const char* kImportStage = "import";
 constexpr const char* kCodegenStage = "codegen";
 
 ir::Architecture architectureNamed(const std::string& name) {
@@ -65,7 +64,6 @@ void checkOutputs(const ModelSource& model, const fs::path& library) {
     if (const auto* file = std::get_if<fs::path>(&model)) refuseToOverwrite(*file, output);
     const codegen::Staging trial(output);
   }
-  refuseToReplaceOthers(headerPath(library), OwnFile::Header);
 }
 
 /// A library's callers go by these names. ONNX always has them, but IR text need not.
@@ -152,7 +150,8 @@ transform::PassContext passContextOf(const CompileOptions& options) {
           .afterPass = options.afterStage};
 }
 
-void compile(const ModelSource& model, const fs::path& library, const CompileOptions& options) {
+std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::path& library,
+                                         const CompileOptions& options) {
   const transform::PassContext context = passContextOf(options);
   const std::string name = libraryName(options, library);
   checkOutputs(model, library);
@@ -160,23 +159,30 @@ void compile(const ModelSource& model, const fs::path& library, const CompileOpt
   if (const auto* given = std::get_if<ir::Module>(&model)) checkNames(*given);
   codegen::Digest digest;
   std::vector<std::string> dataFiles;
-  CompileOptions hashing = options;
-  hashing.import.onSource = [&](const std::string& location, std::span<const std::byte> bytes) {
+  CompileOptions watched = options;
+  watched.import.onSource = [&](const std::string& location, std::span<const std::byte> bytes) {
     digest.add(bytes);
     if (!location.empty()) dataFiles.push_back(location);
   };
-  const auto [module, leftOut] = optimize(model, hashing, context);
+  // A model that is at fault is reported first, since it would replace nothing.
+  watched.afterStage = [&](const std::string& stage, const ir::Module& result, double seconds) {
+    if (stage == kImportStage) refuseToReplaceOthers(headerPath(library), OwnFile::Header);
+    if (options.afterStage) options.afterStage(stage, result, seconds);
+  };
+  const auto [module, leftOut] = optimize(model, watched, context);
   const Clock::time_point start = Clock::now();
   const codegen::CpuChoice cpus = cpusOf(options);
-  codegen::writeLibrary(
+  std::vector<codegen::ServedCpus> served = codegen::writeLibrary(
       module, cpus.targets.front(),
       {.name = name,
        .manifest = manifestOf(model, {digest.text(), dataFiles}, options, cpus, module, leftOut),
        .fallbacks = {cpus.targets.begin() + 1, cpus.targets.end()},
+       .fallbackEffort = cpus.isAuto ? codegen::Effort::Quick : codegen::Effort::Full,
        .precision = GpuChoice(options).precision,
        .onWarning = options.import.onNote},
       library);
   finishStage(kCodegenStage, module, start, options);
+  return served;
 }
 
 fs::path headerPath(fs::path library) { return library.replace_extension(".h"); }

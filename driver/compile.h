@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "codegen/library/served_cpus.h"
 #include "driver/files.h"
 #include "frontend/importer.h"
 #include "ir/last_position.h"
@@ -32,8 +33,8 @@ struct CompileOptions {
   std::vector<std::string> gpus{};
   std::string precision = "f32";
   int level = 3;
-  /// "native", "portable", or LLVM's names with commas between.
-  std::string cpu = "native";
+  /// "auto", "native", "portable", or LLVM's names with commas between.
+  std::string cpu = "auto";
   /// "x86_64" or "aarch64"; the host's if empty.
   std::string architecture{};
   /// The prefix in the header and of the entry symbol; taken from the library's name if empty.
@@ -45,6 +46,8 @@ struct CompileOptions {
   std::function<void(const std::string&, const ir::Module&, double)> afterStage{};
 };
 
+inline constexpr const char* kImportStage = "import";
+
 /// "import", the passes of the pipeline, and "codegen".
 std::vector<std::string> stageNames(const CompileOptions& options = {});
 
@@ -53,8 +56,9 @@ transform::PassContext passContextOf(const CompileOptions& options);
 
 /// Writes `library` and its header. After an error, files of those names are as they were. A file
 /// that has the header's name, and that onnx2so did not write, is an error.
-void compile(const ModelSource& model, const std::filesystem::path& library,
-             const CompileOptions& options = {});
+std::vector<codegen::ServedCpus> compile(const ModelSource& model,
+                                         const std::filesystem::path& library,
+                                         const CompileOptions& options = {});
 
 /// Where `compile` puts the header of `library`.
 std::filesystem::path headerPath(std::filesystem::path library);

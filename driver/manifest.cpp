@@ -113,6 +113,7 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
       {"target", options.target},
       {"arch", nameOf(cpus.typical().architecture)},
       {"cpu", cpus.names()},
+      {"tuned_for", cpus.typical().cpu},
       {"gpus", cpus.typical().gpus},
       {"precision", options.precision},
       {"opt_level", options.level},
@@ -148,8 +149,8 @@ CompileOptions optionsInManifest(std::string_view manifest, const frontend::Impo
   build.at("disabled_passes").get_to(options.disabledPasses);
   build.at("offload").get_to(options.offload);
   // The manifest has the name that "native" stood for, without the features that the host hid.
-  if (build.at("cpu") != codegen::targetForCpu(codegen::hostArchitecture(), "native").cpu)
-    build.at("cpu").get_to(options.cpu);
+  const std::string cpu = build.value("tuned_for", build.at("cpu"));
+  if (cpu != codegen::targetForCpu(codegen::hostArchitecture(), "native").cpu) options.cpu = cpu;
   return options;
 }
 

@@ -28,7 +28,7 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
                        const CompileOptions& options, const codegen::CpuChoice& cpus,
                        const ir::Module& module, std::span<const LeftOut> leftOut);
 
-/// The options that repeat the build of a library that runs on this machine. The values of bound
+/// The options that repeat the passes of a library that runs on this machine. The values of bound
 /// inputs come from `given`. Throws CompileError if one is missing, or if another version or a
 /// user's own passes had a hand in the library.
 CompileOptions optionsInManifest(std::string_view manifest, const frontend::ImportOptions& given);

@@ -2,17 +2,18 @@
 
 namespace onnx2so::runtime {
 
-void Text::put(char character) {
+// Each message would otherwise carry its own copies of these.
+[[gnu::noinline]] void Text::put(char character) {
   if (size_ + 1 == sizeof chars_) return;
   chars_[size_++] = character;
   chars_[size_] = '\0';
 }
 
-void Text::put(const char* string) {
+[[gnu::noinline]] void Text::put(const char* string) {
   for (; *string != '\0'; ++string) put(*string);
 }
 
-void Text::put(int64_t number) {
+[[gnu::noinline]] void Text::put(int64_t number) {
   if (number < 0) put('-');
   // Digit by digit, since the least int64 has no magnitude.
   const int64_t sign = number < 0 ? -1 : 1;

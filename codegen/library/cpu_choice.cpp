@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <tuple>
 #include <utility>
 
 #include "codegen/library/cpu_requirements.h"
@@ -12,11 +13,26 @@
 namespace onnx2so::codegen {
 namespace {
 
-std::vector<std::string> expanded(ir::Architecture architecture, llvm::StringRef name) {
-  if (name != "portable") return {name.str()};
+/// x86-64-v2 is left to the baseline's code, whose vectors and schedules it has.
+std::vector<std::string> levelsOf(ir::Architecture architecture) {
   if (architecture == ir::Architecture::AArch64) return {"generic", "neoverse-n1"};
   return {"x86-64", "x86-64-v3", "x86-64-v4"};
 }
+
+std::vector<ir::Target> expanded(ir::Architecture architecture, const std::string& name) {
+  if (name != "portable" && name != "auto") return {targetForCpu(architecture, name)};
+  std::vector<ir::Target> targets;
+  if (name == "auto") targets.push_back(targetForCpu(architecture, "native"));
+  for (const std::string& cpu : levelsOf(architecture)) {
+    ir::Target level = targetForCpu(architecture, cpu);
+    if (name == "portable" || hasAll(targets.front(), requiredFeatures(level)))
+      targets.push_back(std::move(level));
+  }
+  return targets;
+}
+
+/// A host that LLVM does not know has the baseline's name, and features of its own.
+auto identityOf(const ir::Target& target) { return std::tie(target.cpu, target.features); }
 
 std::pair<int, size_t> capabilityOf(const ir::Target& target) {
   return {target.vectorBytes, requiredFeatures(target).size()};
@@ -24,11 +40,11 @@ std::pair<int, size_t> capabilityOf(const ir::Target& target) {
 
 }  // namespace
 
-CpuChoice::CpuChoice(ir::Architecture architecture, const std::string& names) {
-  for (const llvm::StringRef given : llvm::split(names, ',')) {
-    for (const std::string& name : expanded(architecture, given)) {
-      ir::Target target = targetForCpu(architecture, name);
-      if (std::ranges::count(targets, target.cpu, &ir::Target::cpu) == 0)
+CpuChoice::CpuChoice(ir::Architecture architecture, const std::string& names)
+    : isAuto(names == "auto") {
+  for (const llvm::StringRef name : llvm::split(names, ',')) {
+    for (ir::Target& target : expanded(architecture, name.str())) {
+      if (std::ranges::count(targets, identityOf(target), identityOf) == 0)
         targets.push_back(std::move(target));
     }
   }

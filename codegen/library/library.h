@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "codegen/cuda/precision.h"
+#include "codegen/library/served_cpus.h"
+#include "codegen/llvm/effort.h"
 #include "ir/module.h"
 #include "ir/target.h"
 
@@ -19,6 +21,7 @@ struct LibraryOptions {
   std::string manifest = "{}";
   /// Lesser CPUs that it also has code for, in the order in which they are tried.
   std::vector<ir::Target> fallbacks{};
+  Effort fallbackEffort = Effort::Full;
   Precision precision = Precision::F32;
   /// Is told of each heavy operation that gets slow code.
   std::function<void(const std::string&)> onWarning{};
@@ -36,7 +39,8 @@ std::string libraryNameFrom(const std::string& text);
 ///
 /// The library's kernel steps are the calls of `main` but for transfers, in the order of
 /// `ir::forEachOperation`.
-void writeLibrary(const ir::Module& module, const ir::Target& target, const LibraryOptions& options,
-                  const std::filesystem::path& path);
+std::vector<ServedCpus> writeLibrary(const ir::Module& module, const ir::Target& target,
+                                     const LibraryOptions& options,
+                                     const std::filesystem::path& path);
 
 }  // namespace onnx2so::codegen

@@ -20,10 +20,8 @@
 #include <span>
 #include <unordered_set>
 
-#include "codegen/library/cpu_requirements.h"
 #include "codegen/library/dim_table.h"
 #include "codegen/library/gpu_code.h"
-#include "codegen/library/image.h"
 #include "codegen/library/signature.h"
 #include "codegen/offload/backend.h"
 #include "ir/error.h"
@@ -31,7 +29,6 @@
 #include "ir/memory_plan.h"
 #include "ir/symbols.h"
 #include "ir/transfer.h"
-#include "runtime/plan.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -67,22 +64,19 @@ std::string namingNode(const ir::Operation& op, const std::string& message) {
   return fmt::format("node '{}' ({}): {}", op.origin->name, op.origin->kind, message);
 }
 
-std::string planSymbol(size_t variant) {
-  return variant == 0 ? "onnx2so_plan" : fmt::format("onnx2so_plan{}", variant);
-}
-
 class PlanWriter {
  public:
-  PlanWriter(const ir::Module& module, CompileEngine& engine, Weights& weights)
-      : module_(module), memory_(*module.memory), engine_(engine), weights_(weights) {}
+  PlanWriter(const ir::Module& module, CompileEngine& engine, Weights& weights, Image& image)
+      : module_(module),
+        memory_(*module.memory),
+        engine_(engine),
+        weights_(weights),
+        image_(image) {}
 
-  DataObject write(const ir::Target& target, size_t variant, const LibraryOptions& options) {
+  runtime::Plan& write(const ir::Target& target, const LibraryOptions& options) {
     image_.setString(plan_.name, options.name);
     image_.setString(plan_.manifest, options.manifest);
     image_.setSymbol(plan_.weightBase, kWeightsSymbol);
-    writeCpuRequirements(target);
-    if (variant < options.fallbacks.size())
-      image_.setSymbol(plan_.fallback, planSymbol(variant + 1));
     plan_.heapSlots = memory_.heapBlocks;
     for (int block = 0; block < memory_.heapBlocks; ++block) slotOf({Place::Kind::Heap, block});
     plan_.hostSlots = memory_.hostBlocks;
@@ -99,7 +93,7 @@ class PlanWriter {
     plan_.slotCount = std::ssize(slots_);
     appendAll(plan_.initialDims, dims_.initialValues());
     appendAll(plan_.shapeProgram, dims_.shapeProgram());
-    return image_.toObject(planSymbol(variant));
+    return plan_;
   }
 
  private:
@@ -115,18 +109,6 @@ class PlanWriter {
     return memory_.places[tensor->id].front();
   }
   runtime::DimId bytesOf(ir::Value tensor) { return dims_[tensor->tensorType().storedBytes()]; }
-
-  void writeCpuRequirements(const ir::Target& target) {
-    for (const auto& [name, word, bits] : requiredFeatures(target)) {
-      runtime::CpuRequirement& requirement = image_.append(plan_.cpuRequirements);
-      requirement.word = word;
-      requirement.bits = bits;
-      image_.setString(requirement.message,
-                       fmt::format("this library was compiled for the CPU '{}' and needs {}, which "
-                                   "this machine lacks; compile it again with another --cpu",
-                                   target.cpu, name));
-    }
-  }
 
   void writeInputs(const Signature& signature) {
     for (const auto& [index, input, axis, sizesState] : signature.symbols) {
@@ -429,7 +411,7 @@ class PlanWriter {
   const ir::MemoryPlan& memory_;
   CompileEngine& engine_;
   Weights& weights_;
-  Image image_;
+  Image& image_;
   runtime::Plan& plan_ = image_.root<runtime::Plan>();
   bool hasGpu_ = false;
   DimTable dims_;
@@ -438,10 +420,11 @@ class PlanWriter {
 
 }  // namespace
 
-DataObject writePlan(const ir::Module& module, const ir::Target& target, size_t variant,
-                     const LibraryOptions& options, CompileEngine& engine, Weights& weights) {
+runtime::Plan& writePlan(const ir::Module& module, const ir::Target& target,
+                         const LibraryOptions& options, CompileEngine& engine, Weights& weights,
+                         Image& image) {
   ONNX2SO_CHECK(module.memory != nullptr);
-  return PlanWriter(module, engine, weights).write(target, variant, options);
+  return PlanWriter(module, engine, weights, image).write(target, options);
 }
 
 }  // namespace onnx2so::codegen

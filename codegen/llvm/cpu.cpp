@@ -32,11 +32,13 @@ const llvm::Target& backEndOf(Architecture architecture) {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
     LLVMInitializeX86AsmParser();
+    LLVMInitializeX86Disassembler();
     LLVMInitializeAArch64TargetInfo();
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     LLVMInitializeAArch64AsmParser();
+    LLVMInitializeAArch64Disassembler();
   });
   std::string error;
   const llvm::Target* backEnd = llvm::TargetRegistry::lookupTarget(tripleOf(architecture), error);

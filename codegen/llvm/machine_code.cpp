@@ -5,6 +5,8 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 
@@ -34,10 +36,44 @@ void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   passes.run(module, modules);
 }
 
+/// What Effort::Quick leaves out, by LLVM's names. The first two take nearly a third of LLVM's
+/// time, and schedules have done most of the work of all. The instruction scheduler is worth its
+/// time.
+constexpr llvm::StringRef kCostlyPasses[] = {"loop-reduce",
+                                             "canon-freeze",
+                                             "consthoist",
+                                             "codegenprepare",
+                                             "machine-cse",
+                                             "machine-sink",
+                                             "peephole-opt",
+                                             "lrshrink",
+                                             "machine-cp",
+                                             "machinelicm",
+                                             "x86-execution-domain-fix",
+                                             "break-false-deps"};
+
+/// LLVM has only options of the whole process to turn these passes off, so they are dropped here.
+class CodeGenerator final : public llvm::legacy::PassManager {
+ public:
+  explicit CodeGenerator(Effort effort) : effort_(effort) {}
+
+  void add(llvm::Pass* given) override {
+    std::unique_ptr<llvm::Pass> pass(given);
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    if (effort_ == Effort::Quick && info != nullptr &&
+        llvm::is_contained(kCostlyPasses, info->getPassArgument()))
+      return;
+    PassManager::add(pass.release());
+  }
+
+ private:
+  Effort effort_;
+};
+
 }  // namespace
 
 std::string compilePrograms(std::span<const NamedProgram> programs, const ir::Target& target,
-                            CodeFormat format) {
+                            CodeFormat format, Effort effort) {
   const std::unique_ptr<llvm::TargetMachine> machine = createTargetMachine(target);
   llvm::LLVMContext context;
   llvm::Module module("kernels", context);
@@ -52,7 +88,7 @@ std::string compilePrograms(std::span<const NamedProgram> programs, const ir::Ta
   if (format == CodeFormat::LlvmIr) {
     stream << module;
   } else {
-    llvm::legacy::PassManager passes;
+    CodeGenerator passes(effort);
     const auto kind = format == CodeFormat::Object ? llvm::CodeGenFileType::ObjectFile
                                                    : llvm::CodeGenFileType::AssemblyFile;
     const bool unsupported = machine->addPassesToEmitFile(passes, stream, nullptr, kind);

@@ -15,6 +15,6 @@ struct NamedProgram {
 
 /// Compiles kernels as one LLVM module. It may be called on several threads at once.
 std::string compilePrograms(std::span<const NamedProgram> programs, const ir::Target& target,
-                            CodeFormat format);
+                            CodeFormat format, Effort effort = Effort::Full);
 
 }  // namespace onnx2so::codegen

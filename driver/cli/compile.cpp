@@ -106,20 +106,33 @@ std::string describe(const ir::Module& module) {
   return table.text();
 }
 
+/// A line for each variant of the code, in the order in which a machine tries them.
+std::string describe(std::span<const codegen::ServedCpus> variants) {
+  std::string text;
+  for (const auto& [names, features] : variants) {
+    text +=
+        fmt::format("Code for {} runs on any CPU {}{}.\n", fmt::join(names, " and "),
+                    features.empty() ? "of the architecture" : "with ", fmt::join(features, ", "));
+  }
+  return text;
+}
+
 void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOptions options) {
   const fs::path library = arguments.value("output").value_or(model.stem().string() + ".so");
-  if (!arguments.has("output")) refuseToReplaceOthers(library, OwnFile::Library);
   std::string description;
   {
     const StatusLine status(isatty(STDERR_FILENO) != 0 && !arguments.has("print-after"));
     status.show("importing");
     options.afterStage = [&, next = options.afterStage](const std::string& stage,
                                                         const ir::Module& module, double seconds) {
+      if (stage == kImportStage && !arguments.has("output"))
+        refuseToReplaceOthers(library, OwnFile::Library);
       next(stage, module, seconds);
       status.show(module.memory ? "generating code" : "optimising");
       if (module.memory) description = describe(module);
     };
-    compile(model, library, options);
+    const std::vector<codegen::ServedCpus> served = compile(model, library, options);
+    description += describe(served);
   }
   fmt::print("wrote {} ({}) and {}\n", printable(library.string()),
              sizeText(fs::file_size(library)), printable(headerPath(library).string()));

@@ -41,7 +41,8 @@ inline constexpr Option kCodeOptions[] = {
     {"gpu", "sm_80[,...]", "the GPUs that get machine code (default: sm_80,sm_90)"},
     kPrecisionOption,
     {"opt-level,O", "0..3", "how much to optimise (default: 3)"},
-    {"cpu", "NAME[,NAME...]", "native (default), portable, or LLVM's names, such as x86-64-v3"},
+    {"cpu", "NAME[,NAME...]",
+     "auto (default: this CPU and all lower levels), native, portable, or LLVM's names"},
     {"offload", "dnnl", "have an outside library run what it can; dnnl is oneDNN"},
     {"disable-pass", "PASS", "leave out an optimisation"},
 };

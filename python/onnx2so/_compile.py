@@ -112,7 +112,7 @@ def compile(
     *,
     target: str = "llvm",
     opt_level: int = 3,
-    cpu: str = "native",
+    cpu: str = "auto",
     arch: str | None = None,
     gpu: str | Sequence[str] = (),
     precision: str = "f32",

@@ -135,7 +135,8 @@ class PreparedModel(base.BackendRep):
 
     def _try_to_compile(self, feed: Mapping[str, Any]) -> None:
         """Either makes the session, or learns of more inputs that the compiler must be given."""
-        options = dict(self._options)
+        # The library never leaves this machine.
+        options = {"cpu": "native", **self._options}
         values = {name: self._array(feed, name) for name in self._bound}
         shapes = {name: self._array(feed, name).shape for name in self._shaped - self._bound}
         options["bind"] = {**(options.get("bind") or {}), **values}

@@ -6,10 +6,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from models.data_sets import data_sets, read_tensors
-from tests.end_to_end.support import EXPORTS, ROOT, cli, oracle, report
+from tests.end_to_end.support import EXPORTS, ROOT, cli, oracle, parse_model, report
 
 HERE = Path(__file__).parent
 
@@ -21,17 +22,26 @@ SYSTEM = """clock_gettime close free getauxval getpid madvise memcpy memmove mem
 OLD_FUNCTIONS = {*SYSTEM.split(), *MATH.split(), *(f"{name}f" for name in MATH.split())}
 
 
-def run_on(arch, cpu, model, *flags, header=ROOT / "runtime"):
-    """Compiles an exported model, and runs it on an emulated CPU."""
-    cli(EXPORTS / model / "model.onnx", "--arch", arch, *flags)
+def prepare(arch, model, *flags, header=ROOT / "runtime"):
+    """Compiles an export, or the model in a folder, and leaves a program that runs it."""
+    compiled = cli(EXPORTS / model / "model.onnx", "--arch", arch, *flags)
     build = ["clang-22", f"--target={arch}-linux-gnu", "-fuse-ld=lld", "-I", header]
     subprocess.run([*build, HERE / "run_raw.c", "-o", "run_raw"], check=True)
     for k, value in enumerate(feed_of(model).values()):
         np.array(value.shape, np.int64).tofile(f"input_{k}.shape")
         value.tofile(f"input_{k}.data")
+    return compiled
+
+
+def emulate(arch, cpu):
     root = [] if arch == platform.machine() else ["-L", f"/usr/{arch}-linux-gnu"]
     command = [f"qemu-{arch}", *root, "-cpu", cpu, "./run_raw", "./model.so"]
     return subprocess.run(command, capture_output=True, text=True)
+
+
+def run_on(arch, cpu, model, *flags, **options):
+    prepare(arch, model, *flags, **options)
+    return emulate(arch, cpu)
 
 
 def feed_of(model):
@@ -51,7 +61,6 @@ def expect_right_outputs(done, model):
         ("x86_64", "qemu64", "cnn_legacy", "x86_64"),
         ("x86_64", "SandyBridge", "bert_legacy", "x86_64"),
         ("x86_64", "Haswell", "cnn_legacy", "x86_64_v3"),
-        ("aarch64", "cortex-a53", "cnn_legacy", "generic"),
         ("aarch64", "neoverse-n1", "bert_legacy", "neoverse_n1"),
     ],
 )
@@ -66,7 +75,7 @@ def test_a_portable_library_runs_the_best_code_that_the_cpu_has(arch, cpu, model
     [
         ("x86_64", "Haswell", "x86-64-v4", "avx512f"),
         ("x86_64", "Nehalem", "znver4,x86-64-v3", "'x86-64-v3' and needs avx"),
-        ("aarch64", "cortex-a53", "neoverse-n1", "fullfp16"),
+        ("x86_64", "Haswell,-fma", "znver3", "fma"),
     ],
 )
 def test_a_cpu_that_lacks_the_instructions_gets_an_error(arch, cpu, built_for, lacking):
@@ -75,9 +84,97 @@ def test_a_cpu_that_lacks_the_instructions_gets_an_error(arch, cpu, built_for, l
     assert f"{lacking}, which this machine lacks" in done.stderr
 
 
-def test_a_client_built_with_the_first_header_runs_a_new_library():
-    done = run_on(platform.machine(), "max", "lstm", "--cpu", "portable", header=HERE / "abi_1")
-    expect_right_outputs(done, "lstm")
+@pytest.mark.parametrize(
+    ("arch", "cpu", "built_for"),
+    [("x86_64", "Haswell", "znver3"), ("aarch64", "cortex-a53", "neoverse-n1")],
+)
+def test_a_library_needs_no_instruction_that_it_does_not_use(arch, cpu, built_for):
+    expect_right_outputs(run_on(arch, cpu, "lstm", "--cpu", built_for), "lstm")
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """A folder with a model, in which the passes' choices depend on the CPU, and its inputs."""
+    folder, random = tmp_path_factory.mktemp("mixed"), np.random.default_rng(0)
+    model = parse_model("""g (float[1, 32, 12, 12] x, uint8[n, 64] a) => (y, sums, rounded) {
+      y = Conv<pads = [1, 1, 1, 1]>(x, w)  sums = MatMulInteger(a, b)  rounded = Round(x) }""")
+    weights = {
+        "w": random.normal(0, 0.02, (32, 32, 3, 3)).astype("f"),
+        # On signed weights onnxruntime's sums may saturate.
+        "b": random.integers(0, 256, (64, 48), "u1"),
+    }
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    onnx.save(model, folder / "model.onnx")
+    feed = {
+        "x": random.normal(size=(1, 32, 12, 12)).astype("f"),
+        "a": random.integers(0, 256, (7, 64), "u1"),
+    }
+    (folder / "test_data_set_0").mkdir()
+    for k, (name, value) in enumerate(feed.items()):
+        tensor = onnx.numpy_helper.from_array(value, name)
+        onnx.save_tensor(tensor, folder / f"test_data_set_0/input_{k}.pb")
+    return folder
+
+
+OTHER_MACHINES = {
+    "x86_64": ["qemu64", "core2duo", "Nehalem", "SandyBridge", "Opteron_G5", "Haswell", "EPYC"],
+    "aarch64": ["cortex-a53", "cortex-a72", "neoverse-n1"],
+}
+
+
+def test_the_default_library_runs_on_every_level_and_says_so(mixed):
+    arch = platform.machine()
+    assert "runs on any CPU of the architecture." in prepare(arch, mixed).stdout
+    for cpu in OTHER_MACHINES[arch]:
+        done = emulate(arch, cpu)
+        expect_right_outputs(done, mixed)
+        assert done.stdout.endswith("_x86_64\n") == (cpu in OTHER_MACHINES["x86_64"][:5])
+
+
+def test_the_default_library_begins_with_the_code_and_weights_of_native(mixed):
+    def build(*flags):
+        cli(mixed / "model.onnx", *flags)
+        symbols = subprocess.check_output(["nm", "--print-size", "model.so"], text=True)
+        sizes = {name: size for size, name in re.findall(r" (\w+) \w (\w+)$", symbols, re.M)}
+        names = [kernel["name"] for kernel in report("inspect", "model.so")["kernels"]]
+        return [(name, sizes[name]) for name in [*names, "onnx2so_weights"]]
+
+    assert build() == build("--cpu", "native")
+    assert "," not in report("inspect", "model.so")["build"]["cpu"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "cpus", "tuned_for", "machine", "chosen"),
+    [
+        ("x86_64", "sapphirerapids,cascadelake,x86-64", "cascadelake", "Nehalem", "x86_64"),
+        ("x86_64", "sapphirerapids,cascadelake,x86-64-v3", "cascadelake", "Haswell", "x86_64_v3"),
+        ("aarch64", "neoverse-v1,neoverse-n1,generic", "neoverse-n1", "cortex-a53", "generic"),
+    ],
+)
+def test_weights_packed_for_dot_products_serve_cpus_without_them(
+    mixed, arch, cpus, tuned_for, machine, chosen
+):
+    done = run_on(arch, machine, mixed, "--cpu", cpus)
+    expect_right_outputs(done, mixed)
+    assert done.stdout.endswith(f"_{chosen}\n")
+    assert f'"tuned_for":"{tuned_for}"'.encode() in Path("model.so").read_bytes()
+
+
+def test_dot_products_are_required_where_they_are_used(mixed):
+    done = run_on("aarch64", "cortex-a53", mixed, "--cpu", "neoverse-n1")
+    assert "needs dotprod, which this machine lacks" in done.stderr
+    expect_right_outputs(emulate("aarch64", "neoverse-n1"), mixed)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs the GNU assembler for x86")
+@pytest.mark.parametrize("cpu", ["x86-64-v2", "znver3", "alderlake", "znver4", "sapphirerapids"])
+def test_another_assembler_finds_no_instruction_beyond_the_required_features(mixed, cpu):
+    printed = cli(mixed / "model.onnx", "--cpu", cpu).stdout
+    features = re.search(r"any CPU with (.*)\.", printed)[1].split(", ")
+    assert not {"sse4a", "avx512bitalg", "avx512vpopcntdq"} & set(features)
+    spelt = [re.sub(r"(avx|avx512)(vnni|vbmi2|bf16|fp16)$", r"\1_\2", name) for name in features]
+    cli(mixed / "model.onnx", "--cpu", cpu, "--emit", "asm", "-o", "kernels.s")
+    subprocess.run(["as", "-march=" + "+".join(["generic64", *spelt]), "kernels.s"], check=True)
 
 
 def test_a_portable_library_has_one_copy_of_the_weights_and_can_be_verified():
