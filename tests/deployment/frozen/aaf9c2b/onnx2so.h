@@ -1,0 +1,275 @@
+/* The C API of every library that onnx2so compiles. C99; also valid C++.
+ *
+ * A library exports `onnx2so_entry`, for dlopen, and `NAME_entry`, for linking several models into
+ * one program. Both return the same table of functions.
+ *
+ * Growth. Nothing here is ever removed, reordered or given a new meaning. Structs gain fields only
+ * at their ends, and each begins with its size as its author knew it, so an old program runs a new
+ * library and a new program an old one. Zero a struct, then set its `struct_size`: zero is the
+ * default of every field. Expect enumerators that this header does not list.
+ *
+ * Threads. A context serves one call at a time, from any thread. Contexts are independent of each
+ * other and share the weights.
+ *
+ * Errors. The library never prints, aborts or exits, and a context stays usable after an error.
+ */
+#ifndef ONNX2SO_H
+#define ONNX2SO_H
+
+/* NOLINTBEGIN: this file is C, with C's conventions. */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Rises whenever something is added to this header. */
+#define ONNX2SO_ABI_VERSION 1
+
+typedef int32_t onnx2so_status;
+enum {
+  ONNX2SO_OK = 0,
+  ONNX2SO_ERROR_ARGUMENT = 1,   /* A wrong count, type, pointer or buffer size. */
+  ONNX2SO_ERROR_SHAPE = 2,      /* A rank or dimension that the model does not accept. */
+  ONNX2SO_ERROR_VALUE = 3,      /* A value that the model does not accept, such as a bad index. */
+  ONNX2SO_ERROR_RESOURCE = 4,   /* Memory or a thread could not be had. */
+  ONNX2SO_ERROR_UNSUPPORTED = 5 /* This machine or this library cannot do what was asked. */
+};
+
+/* An element type, numbered as ONNX's TensorProto.DataType. */
+typedef int32_t onnx2so_type;
+enum {
+  ONNX2SO_FLOAT32 = 1,
+  ONNX2SO_UINT8 = 2,
+  ONNX2SO_INT8 = 3,
+  ONNX2SO_UINT16 = 4,
+  ONNX2SO_INT16 = 5,
+  ONNX2SO_INT32 = 6,
+  ONNX2SO_INT64 = 7,
+  ONNX2SO_BOOL = 9, /* One byte, 0 or 1. */
+  ONNX2SO_FLOAT16 = 10,
+  ONNX2SO_FLOAT64 = 11,
+  ONNX2SO_UINT32 = 12,
+  ONNX2SO_UINT64 = 13,
+  ONNX2SO_BFLOAT16 = 16,
+  /* Each element of these takes one byte, and has its bits at the low end. */
+  ONNX2SO_FLOAT8E4M3FN = 17,
+  ONNX2SO_FLOAT8E4M3FNUZ = 18,
+  ONNX2SO_FLOAT8E5M2 = 19,
+  ONNX2SO_FLOAT8E5M2FNUZ = 20,
+  ONNX2SO_UINT4 = 21,
+  ONNX2SO_INT4 = 22,
+  ONNX2SO_FLOAT4E2M1 = 23,
+  ONNX2SO_FLOAT8E8M0 = 24,
+  ONNX2SO_UINT2 = 25,
+  ONNX2SO_INT2 = 26
+};
+
+/* What an input or output is. */
+enum {
+  ONNX2SO_KIND_TENSOR = 0,   /* Dense and row-major. */
+  ONNX2SO_KIND_SEQUENCE = 1, /* Any number of tensors of one type, which are its items. */
+  /* Only in descriptions. In a call these are a tensor or a sequence, or else ONNX2SO_KIND_NONE. */
+  ONNX2SO_KIND_OPTIONAL_TENSOR = 2,
+  ONNX2SO_KIND_OPTIONAL_SEQUENCE = 3,
+  ONNX2SO_KIND_NONE = 4 /* Only in calls: an optional that is absent. */
+};
+
+/* Where a tensor's elements are. */
+enum {
+  ONNX2SO_MEMORY_CALLER = 0,  /* In the caller's host memory, at any alignment. */
+  ONNX2SO_MEMORY_CONTEXT = 1, /* Outputs only: in the context's host memory, until its next run. */
+  /* In the caller's memory on the context's GPU, if the library was compiled for one. At a multiple
+   * of 16 it is used in place, and otherwise it is copied. Not for state, sequences or optionals.
+   */
+  ONNX2SO_MEMORY_CUDA = 2
+};
+
+/* Describes an input or output of the model. Lives as long as the library is loaded. For a sequence
+ * it describes each item. Items may differ in the open dimensions, and those of an output may also
+ * have a lower rank. */
+typedef struct onnx2so_tensor_info {
+  uint32_t struct_size;
+  int32_t kind;
+  onnx2so_type type;
+  int32_t rank;
+  const char* name;
+  /* Each of these has `rank` entries. */
+  const int64_t* shape;         /* -1 where the dimension is open. */
+  const char* const* dim_names; /* The symbol or formula of an open dimension; "" if fixed. */
+  const int64_t* min_shape;
+  const int64_t* max_shape; /* INT64_MAX where the model sets no bound. */
+} onnx2so_tensor_info;
+
+/* An input or output of one call. All the tensors of an array have the same `struct_size`.
+ *
+ * For an input the caller sets every field, and the library only reads.
+ * For an output the caller sets `memory` and, unless that is ONNX2SO_MEMORY_CONTEXT, `data` and
+ * `bytes`. The library sets `type`, `rank` and `shape`; the shape belongs to the context and lasts
+ * until its next `prepare` or `run`.
+ *
+ * An input that is a sequence needs only `kind`, `items` and `item_count`, and one that is absent
+ * only `kind`. For an output that is a sequence or an optional the library sets every field but
+ * `struct_size`. All that they point to is in the context, and lasts until its next run. */
+typedef struct onnx2so_tensor {
+  uint32_t struct_size;
+  int32_t kind;
+  int32_t memory;
+  onnx2so_type type;
+  int32_t rank;
+  const int64_t* shape;
+  void* data;   /* May be null if the tensor is empty. */
+  size_t bytes; /* The size of the buffer at `data`, which may exceed the tensor's. */
+  /* A sequence's tensors. Step through those of an output by the `struct_size` of the first. */
+  const struct onnx2so_tensor* items;
+  size_t item_count;
+} onnx2so_tensor;
+
+/* One of the `count` jobs that `onnx2so_options.parallel_for` is asked to run. */
+typedef void (*onnx2so_job)(void* job_data, int32_t index);
+
+typedef struct onnx2so_options {
+  uint32_t struct_size;
+
+  /* How many threads work on a run, the caller's included. 0 means the least of the physical
+   * cores, the process's affinity and its cgroup's quota. Results do not depend on it. */
+  int32_t threads;
+
+  /* The source of all the context's host memory: both functions or neither. `allocate` returns null
+   * on failure. They are called only on the thread that calls into the library. */
+  void* (*allocate)(void* allocator_data, size_t bytes, size_t alignment);
+  void (*release)(void* allocator_data, void* memory, size_t bytes);
+  void* allocator_data;
+
+  /* If set, the context starts no threads of its own. This must call job(job_data, i) once for
+   * each i in [0, count), in any order and on any threads, and return when all have returned.
+   * Jobs never wait for each other, and `count` is at most the context's thread count. */
+  void (*parallel_for)(void* executor_data, onnx2so_job job, void* job_data, int32_t count);
+  void* executor_data;
+
+  /* Only a library that was compiled for a GPU reads these two. The context works in the primary
+   * context of that device, which is the one that CUDA's runtime API uses. A run queues its work on
+   * the stream, a cudaStream_t that must outlive the context, and waits for it before it returns.
+   * With null the context has a stream of its own, which also waits for the default stream. */
+  int64_t cuda_device;
+  void* cuda_stream;
+} onnx2so_options;
+
+enum {
+  ONNX2SO_STEP_KERNEL = 0,
+  ONNX2SO_STEP_COPY = 1,
+  ONNX2SO_STEP_CONTROL = 2 /* A check, a branch or a loop's bookkeeping. */
+};
+
+/* Describes one step of the plan that a run follows. The strings last as long as the library is
+ * loaded. Which steps a model has is no promise: it changes with the compiler and its options. */
+typedef struct onnx2so_step_info {
+  uint32_t struct_size;
+  int32_t kind;
+  const char* name;              /* A kernel's name; equal kernels share one. */
+  size_t node_count;             /* The ONNX nodes that the step computes: */
+  const char* const* node_names; /* their names */
+  const char* const* node_types; /* and their operators. */
+  /* The work of one execution for the context's current shapes, or -1 if it has none yet. */
+  int64_t flops;
+  int64_t bytes;
+  int64_t tasks;  /* The pieces that threads can share, or a GPU's blocks. */
+  int64_t on_gpu; /* 1 for a kernel that runs on the GPU, and otherwise 0. */
+} onnx2so_step_info;
+
+/* Called on the thread that called `run`, after each execution of a step; a step in a loop is
+ * reported on every turn. Of the context's functions it may call only those that take it const. */
+typedef void (*onnx2so_observer)(void* observer_data, size_t step);
+
+/* Holds a workspace, state and threads for running the model. */
+typedef struct onnx2so_context onnx2so_context;
+
+typedef struct onnx2so_api {
+  uint32_t struct_size;
+  uint32_t abi_version; /* ONNX2SO_ABI_VERSION when the library was compiled. */
+
+  /* The name given at compile time. */
+  const char* (*name)(void);
+  /* How the library was built, as a JSON object. */
+  const char* (*manifest)(void);
+
+  size_t (*input_count)(void);
+  size_t (*output_count)(void);
+  /* Null if `index` is out of range. */
+  const onnx2so_tensor_info* (*input_info)(size_t index);
+  const onnx2so_tensor_info* (*output_info)(size_t index);
+
+  /* `options` and `message` may be null. On failure `*context` is null and `*message` says why; it
+   * lasts as long as the library is loaded. */
+  onnx2so_status (*create)(const onnx2so_options* options, onnx2so_context** context,
+                           const char** message);
+  /* Accepts null. Destroy every context before unloading the library. */
+  void (*destroy)(onnx2so_context* context);
+  /* Why the context's last `prepare`, `run` or call on its state failed, or else "". */
+  const char* (*error)(const onnx2so_context* context);
+  /* How many threads work on a run. */
+  int32_t (*threads)(const onnx2so_context* context);
+
+  /* Tells what a run on inputs of these shapes needs, without reading their data or allocating.
+   * It is optional. Sets each output's `type`, `rank`, `shape` and `bytes`, the size of the buffer
+   * that it needs. An output whose size depends on data gets -1 for the dimensions not yet known
+   * and ONNX2SO_MEMORY_CONTEXT for `memory`; other outputs keep their `memory`.
+   * `workspace_bytes`, which may be null, leaves out the tensors whose size depends on data.
+   * It counts what is needed on a GPU too. */
+  onnx2so_status (*prepare)(onnx2so_context* context, const onnx2so_tensor* inputs,
+                            size_t input_count, onnx2so_tensor* outputs, size_t output_count,
+                            size_t* workspace_bytes);
+
+  /* Runs the model. Inputs and outputs are in the model's order, and an output may overlap no
+   * other tensor. Nothing is read or written beyond a tensor's end. For an output in
+   * ONNX2SO_MEMORY_CONTEXT it also sets `data` and `bytes`; copy such an output before giving it
+   * back as an input. An output whose size depends on data may still go to the caller's buffer,
+   * and the run fails if it does not fit. Allocates only if it needs more workspace than every
+   * earlier run of this context, or if state or a tensor whose size depends on data is larger than
+   * ever. If state that grows has a bound, the first run makes room for its whole length. After an
+   * error the outputs' contents are unspecified. */
+  onnx2so_status (*run)(onnx2so_context* context, const onnx2so_tensor* inputs, size_t input_count,
+                        onnx2so_tensor* outputs, size_t output_count);
+
+  /* Looking inside, for profilers. */
+  size_t (*step_count)(void);
+  /* Fills `info`, whose `struct_size` the caller has set. `context` may be null. */
+  onnx2so_status (*step_info)(const onnx2so_context* context, size_t step, onnx2so_step_info* info);
+  /* Sets the context's observer, or removes it if `observer` is null. */
+  void (*observe)(onnx2so_context* context, onnx2so_observer observer, void* observer_data);
+  /* For an observer: a result of the kernel that has just run, in the compiler's own layout. Null
+   * if there is no such result. It is in host memory, and lasts until the next call of this. */
+  const void* (*step_result)(const onnx2so_context* context, size_t index, size_t* bytes);
+
+  /* State. A model compiled with `--state OUTPUT=INPUT` has neither of the two among its outputs
+   * and inputs: each context keeps the tensor from one run for the next. A run that fails leaves
+   * it as it was. The description is that of INPUT, and null if `index` is out of range. */
+  size_t (*state_count)(void);
+  const onnx2so_tensor_info* (*state_info)(size_t index);
+  /* Makes all state as it is in a new context: zeros, with the sizes that the next run's inputs
+   * give to its open dimensions, and the least size on any other. */
+  void (*reset_state)(onnx2so_context* context);
+  /* `tensor` is used as an output of `run` is. Its shape, and its data if that is left in the
+   * context, last until the state next changes. */
+  onnx2so_status (*read_state)(onnx2so_context* context, size_t index, onnx2so_tensor* tensor);
+  /* Copies `tensor`, which is used as an input of `run` is. */
+  onnx2so_status (*set_state)(onnx2so_context* context, size_t index, const onnx2so_tensor* tensor);
+  /* Cuts all the state that runs only add to, such as a KV cache, back to its first `length`
+   * positions. It copies nothing, and leaves other state as it is. Fails, and changes nothing, if
+   * there is no such state or if any is shorter than that. */
+  onnx2so_status (*truncate_state)(onnx2so_context* context, int64_t length);
+} onnx2so_api;
+
+/* The type of `onnx2so_entry` and `NAME_entry`. The table is constant. */
+typedef const onnx2so_api* (*onnx2so_entry_fn)(void);
+#define ONNX2SO_ENTRY_SYMBOL "onnx2so_entry"
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND */
+
+#endif /* ONNX2SO_H */
