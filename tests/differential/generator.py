@@ -249,5 +249,9 @@ def broadcasts_to(shape, whole):
     return len(shape) <= len(whole) and all(own in (1, other) for own, other in pairs)
 
 
+def has_nan(value):
+    return any(np.isnan(array).any() for array in value.arrays)
+
+
 def code_of(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))

@@ -26,7 +26,7 @@ from tests.end_to_end.support import oracle
 # Relative, and then absolute.
 TOLERANCES = {"float16": (2e-3, 1e-4), "float32": (1e-4, 1e-5), "float64": (1e-9, 1e-10)}
 NOISY_RUNS = 24
-NOISE_IN_ULPS = 4
+NOISE_IN_ULPS = {"float16": 0.5, "float32": 16, "float64": 16}
 
 # Operators whose results are the same in every implementation, so that ties and steps in them count.
 EXACT = set(
@@ -72,14 +72,16 @@ def widened(dtype):
     return np.dtype("f") if dtype == np.float16 else dtype
 
 
-def disturbed(array, random):
-    """A value near the greatest float32 may overflow in one order of evaluation and not in another."""
+def disturbed(array, dtype, random):
+    """`array` as another order of evaluation might leave a value of `dtype`. A huge value may then
+    overflow, or fail to."""
     if random is None or array.dtype.kind != "f":
         return array
-    info = np.finfo(widened(array.dtype))
-    noisy = array * (1 + NOISE_IN_ULPS * info.eps * random.uniform(-1, 1, array.shape))
-    overflows = (abs(noisy) > info.max / 4) & (random.random() < 0.25)
-    return np.where(overflows, noisy * np.inf, noisy).astype(array.dtype)
+    info, noise = np.finfo(widened(array.dtype)), random.uniform(-1, 1, array.shape)
+    noisy = array * (1 + NOISE_IN_ULPS[dtype.name] * np.finfo(dtype).eps * noise)
+    noisy += np.sign(array) * np.round(noise) * info.smallest_subnormal
+    huge = noisy * random.choice([1, 1, np.inf, 2**-10])
+    return np.where(abs(array) > info.max / 4, huge, noisy).astype(array.dtype)
 
 
 class Stepwise:
@@ -118,10 +120,11 @@ class Stepwise:
         for step, session in zip(self.graph.steps, self.sessions, strict=True):
             retype, noise = self._typing_of(step), None if step.operators in EXACT else random
             feed = {
-                v.name: disturbed(arrays[v].astype(retype(v.dtype)), noise) for v in step.inputs
+                v.name: disturbed(arrays[v].astype(retype(v.dtype)), v.dtype, noise)
+                for v in step.inputs
             }
             for value, array in zip(step.outputs, session.run(None, feed), strict=True):
-                arrays[value] = disturbed(array, noise)
+                arrays[value] = disturbed(array, value.dtype, noise)
         return [arrays[value].astype(value.dtype) for value in self.graph.outputs]
 
 

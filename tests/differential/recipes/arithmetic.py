@@ -41,7 +41,8 @@ def function(g):
 
 def activation(g):
     x, kind = g.tensor(FLOATS), g.integer(0, 4)
-    if kind == 0:
+    # Both oracles give Gelu the constants of float32, also in float64.
+    if kind == 0 and x.dtype != np.float64:
         g.add("Gelu", x, approximate=g.pick("none", "tanh"))
     elif kind == 1:
         g.add("PRelu", x, g.partner(x))

@@ -1,6 +1,6 @@
 """Products, convolutions, pools, resampling, normalisations and recurrent layers."""
 
-from tests.differential.generator import FLOATS, Unsuitable, is_static, least, length
+from tests.differential.generator import FLOATS, Unsuitable, has_nan, is_static, least, length
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
 TRANSFORMS = (
@@ -114,6 +114,8 @@ def pool(g):
     if g.chance(0.15):
         g.add("Global" + kind, x)
         return
+    if kind == "MaxPool" and has_nan(x):
+        raise Unsuitable  # In both oracles, whether it wins depends on where in the window it lies.
     taps, attributes = window(g, x)
     attributes |= {"count_include_pad": g.pick(0, 1), "p": g.pick(1, 2, 3)}
     rounds_up = int("pads" in attributes and g.chance(0.3))

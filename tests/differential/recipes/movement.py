@@ -9,6 +9,7 @@ from tests.differential.generator import (
     Unsuitable,
     code_of,
     combined,
+    has_nan,
     is_static,
     least,
 )
@@ -149,7 +150,7 @@ def select(g):
 
 def sort(g):
     """A NaN has no place in ONNX's order."""
-    x = g.tensor(NUMBERS, range(1, 4), lambda v: not any(np.isnan(a).any() for a in v.arrays))
+    x = g.tensor(NUMBERS, range(1, 4), lambda v: not has_nan(v))
     axis = g.axis(x.rank)
     if g.chance(0.6):
         count = g.given([g.integer(0, least(x.shape[axis]))])
