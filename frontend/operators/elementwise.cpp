@@ -81,6 +81,10 @@ Scalar asinh(Scalar x) {
 
 Scalar atanh(Scalar x) { return (log1p(x) - log1p(-x)) * 0.5; }
 
+/// `value`, or x itself where that is so small that an odd function of slope 1 equals it. Formulas
+/// that halve their argument would lose the bits of a subnormal.
+Scalar unlessTiny(Scalar x, Scalar value) { return select(less(abs(x), like(x, 1e-30)), x, value); }
+
 /// Halving the angle twice leaves an argument below 0.2, where the Taylor series is short.
 Scalar atan(Scalar x) {
   const Scalar steep = less(like(x, 1), abs(x));
@@ -91,10 +95,10 @@ Scalar atan(Scalar x) {
   for (int k = terms - 2; k >= 0; --k) series = 1.0 / (2 * k + 1) - t * t * series;
   const Scalar angle = t * series * 4.0;
   const Scalar size = select(steep, std::numbers::pi / 2 - angle, angle);
-  return select(isNegative(x), -size, size);
+  return unlessTiny(x, select(isNegative(x), -size, size));
 }
 
-Scalar asin(Scalar x) { return atan(x / (1.0 + sqrt((1.0 - x) * (1.0 + x)))) * 2.0; }
+Scalar asin(Scalar x) { return unlessTiny(x, atan(x / (1.0 + sqrt((1.0 - x) * (1.0 + x)))) * 2.0); }
 Scalar acos(Scalar x) { return atan(sqrt((1.0 - x) / (1.0 + x))) * 2.0; }
 
 /// Exact, by squaring. A result that fits needs an exponent below 64 or a base of -1, 0 or 1, for

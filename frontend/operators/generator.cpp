@@ -54,6 +54,9 @@ Results importEyeLike(OnnxNode& node) {
   })};
 }
 
+/// From here on, the difference of two integers may overflow.
+constexpr int64_t kHugeInteger = int64_t{1} << 62;
+
 /// The number of steps from `start` up to `limit`, or -1 if a step of 0 never gets there.
 Scalar stepsBetween(Scalar start, Scalar limit, Scalar delta) {
   // The distance between two integers always fits an unsigned one.
@@ -63,7 +66,7 @@ Scalar stepsBetween(Scalar start, Scalar limit, Scalar delta) {
   const Scalar span = cast(high, wide) - cast(low, wide);
   const Scalar step = select(falls, -cast(delta, wide), cast(delta, wide));
   const Scalar steps = isFloat(wide) ? apply(Arithmetic::Ceil, span / step)
-                                     : min((span - 1.0) / step + 1.0, like(span, ir::kMaxElements));
+                                     : min((span - 1.0) / step + 1.0, like(span, kHugeInteger));
   const Scalar count = cast(steps, DType::I64);
   return select(equal(step, like(step, 0)), Scalar::of(-1),
                 select(less(low, high), count, Scalar::of(0)));
@@ -84,7 +87,7 @@ Tensor computedRange(OnnxNode& node, Scalar start, Scalar limit, Scalar delta) {
 std::optional<Index> wholeValueOf(ir::Builder& builder, Scalar x) {
   if (!isFloat(x.type())) {
     const int64_t known = x.isConstant() ? x.number().bits : 0;
-    if (known < -ir::kMaxElements || known > ir::kMaxElements) return std::nullopt;
+    if (known <= -kHugeInteger || known >= kHugeInteger) return std::nullopt;
     return sizeOf(builder, cast(x, DType::I64));
   }
   if (x.is(Arithmetic::Cast) && x.type() >= DType::F32) {

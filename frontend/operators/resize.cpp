@@ -199,7 +199,9 @@ Tensor interpolate(Tensor x, std::span<const ResizedAxis> axes, const Sampling& 
         sample.follow(filters[first + k], tap[k], {out[axes[first + k].axis]});
       }
       // Among many axes, some may turn out to keep their size. A NaN must not spread along those.
-      return atOnce ? sample.weighted() : sample.contribution();
+      if (atOnce) return sample.weighted();
+      const auto [p, q] = axes[first].scale;
+      return select(within(p - q, 1), sample.contribution(), sample.weighted());
     };
     x = sumOver(x.builder(), resizedShape(x.shape(), axes.subspan(first, count)),
                 atOnce ? taps : Shape{taps[first]}, kMaxUnrolledTaps, term);

@@ -60,3 +60,15 @@ def test_the_interpreter_and_ir_text_keep_the_check(tmp_path):
     module = onnx2so.Module.parse(str(onnx2so.import_model(parse_model(graph))))
     with pytest.raises(onnx2so.RunError, match="divided by zero"):
         onnx2so.load(onnx2so.compile(module, "model.so")).run(None, feed)
+
+
+@pytest.mark.parametrize("are_fed", [False, True])
+def test_a_range_may_span_more_than_its_type_holds(are_fed):
+    ends = {"a": -(2**63) + 5, "b": 2**63 - 5}
+    inputs = "int64 a, int64 b" if are_fed else ""
+    constants = "" if are_fed else "".join(f", int64 {k} = {{{v}}}" for k, v in ends.items())
+    graph = (
+        f"g ({inputs}) => (int64[?] y) <int64 c = {{{2**62}}} {constants}> {{ y = Range(a, b, c) }}"
+    )
+    (found,) = session_of(graph).run(None, {k: np.array(v) for k, v in ends.items() if are_fed})
+    assert found.tolist() == list(range(*ends.values(), 2**62))

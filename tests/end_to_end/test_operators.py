@@ -202,13 +202,16 @@ def resize_target(draw, x, axes):
 
 
 def resize_interpolating(draw):
-    """The oracle is ONNX's reference. onnxruntime takes only some sets of axes, and rounds a length
-    down before it aligns corners."""
+    """The oracle is ONNX's reference. onnxruntime takes only some sets of axes.
+
+    Before ONNX 1.24 the reference aligns corners with a length that is not whole, so that is left to
+    `resize_image`."""
     x = draw.floats(draw.pick(3, 4), draw.pick(3, 8, 19), *draw.ints(7, 13, 2))
     axes = draw.pick([2, 3], [2, 3], [3, 2], [3], [1, 2], [1, 2, 3], [0, 1, 2, 3])
     scales, sizes, attributes = resize_target(draw, x, axes)
-    transform, roi = draw.pick("half_pixel", "asymmetric", "align_corners"), None
-    if attributes.get("keep_aspect_ratio_policy") == "stretch" and draw.pick(False, True):
+    stretches = attributes.get("keep_aspect_ratio_policy") == "stretch"
+    transform, roi = draw.pick("half_pixel", "asymmetric", *["align_corners"] * stretches), None
+    if stretches and draw.pick(False, True):
         transform, attributes["extrapolation_value"] = "tf_crop_and_resize", 7.0
         roi = draw.floats(2 * len(axes), low=-0.2, high=1.2)
     else:
@@ -236,7 +239,7 @@ def resize_image(draw):
         "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric", "align_corners"
     )
     target = [None, Constant([*x.shape[:2], *draw.ints(1, 30, 2)])]
-    if transform != "align_corners" and draw.pick(False, True):
+    if draw.pick(False, True):
         target = [Constant(np.float32([1, 1, draw.pick(0.3, 0.5, 2), draw.pick(0.7, 1, 1.3, 4)]))]
     attributes = {"mode": draw.pick("linear", "cubic"), "coordinate_transformation_mode": transform}
     return draw.case("Resize", x, None, *target, fixed=[0, 1], **attributes)
@@ -251,7 +254,9 @@ ROUNDINGS = {
 TRANSFORMS = {
     "asymmetric": lambda out, scale, _: out / scale,
     "half_pixel": lambda out, scale, _: (out + Fraction(1, 2)) / scale - Fraction(1, 2),
-    "align_corners": lambda out, scale, size: out * (size - 1) / (size * scale - 1),
+    "align_corners": lambda out, scale, size: (
+        out * (size - 1) / Fraction(math.floor(size * scale) - 1)
+    ),
 }
 
 

@@ -60,7 +60,8 @@ constexpr KernelCall kCalls[] = {
 constexpr Step kSteps[] = {{StepKind::Kernel, 0}, {StepKind::Kernel, 1}};
 constexpr const char* kNodeNames[] = {"/third"};
 constexpr const char* kNodeTypes[] = {"Div"};
-constexpr StepNotes kNote = {"divide", tableOf(kNodeNames), tableOf(kNodeTypes), N, Bytes};
+constexpr StepNotes kNote = {
+    "divide", tableOf(kNodeNames), tableOf(kNodeTypes), "an index is out of range", N, Bytes};
 constexpr StepNotes kNotes[] = {kNote, kNote};
 
 constexpr Plan kPlan = {.inputs = tableOf(kInputs),
