@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <lld/Common/Driver.h>
 
+#include <future>
 #include <mutex>
 #include <span>
 
@@ -79,10 +80,13 @@ void runLld(const std::vector<std::string>& arguments) {
   std::string messages;
   llvm::raw_string_ostream stream(messages);
 
-  // LLD keeps some of its state in globals.
+  // LLD keeps some of its state in globals, and frees some only when the thread that made it ends.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
-  if (lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+  const auto link = [&] {
+    return lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}});
+  };
+  if (std::async(std::launch::async, link).get().retCode != 0)
     throw InternalError("the link failed: " + messages);
 }
 
@@ -93,6 +97,7 @@ std::string linkLibrary(const std::vector<std::string>& objects, ir::Architectur
   std::vector<std::string> arguments = {
       "ld.lld",
       "-shared",
+      "--threads=1",
       "--script=" + staging.write("weights.ld", weightsLastScript(hasGpu)),
       fmt::format("--defsym={}=onnx2so_entry", entryName),
       "--no-undefined",
