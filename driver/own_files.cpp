@@ -20,6 +20,14 @@ constexpr std::string_view kProtobufMark = "\xfa\x7f\x07onnx2so";
 /// The headers of earlier releases must go on matching.
 constexpr const char* kHeaderStart = R"(^/\* Calls the model "\w+"\. Written by onnx2so;)";
 
+/// A record, and a report as JSON, JUnit, Markdown and HTML.
+constexpr const char* kZooResultStart =
+    R"(^\{\s*"key": "[0-9a-f]{64}",\s*"blake3")"
+    R"(|^\{\s*"report": "zoo",)"
+    R"(|<testsuite name="onnx2so zoo")"
+    R"(|^# \d+ passed(, \d+ \w+)*( \(\d+ allowed\))?\n(\n## |$))"
+    R"(|<title>onnx2so zoo: )";
+
 /// Up to `count` bytes from `offset`, which counts from the end if it is negative.
 std::string bytesIn(const fs::path& file, std::streamoff offset, size_t count) {
   std::ifstream stream(file, std::ios::binary);
@@ -35,6 +43,7 @@ bool isOurs(const fs::path& file, OwnFile kind) {
   switch (kind) {
     case OwnFile::Library: return codegen::hasWeightsSection(file);
     case OwnFile::Header: return std::regex_search(start, std::regex(kHeaderStart));
+    case OwnFile::ZooResult: return std::regex_search(start, std::regex(kZooResultStart));
     case OwnFile::Tensor:
       if (file.extension() == ".npy")
         return start.substr(0, start.find('}') + 1).ends_with(kNpyMark);
@@ -49,6 +58,7 @@ const char* otherNameFor(OwnFile kind) {
     case OwnFile::Header:
       return "choose another name for the library, which the header is named after, with -o or "
              "in onnx2so.compile";
+    case OwnFile::ZooResult:
     case OwnFile::Tensor: return "choose another folder with -o";
   }
   ONNX2SO_UNREACHABLE();

@@ -13,6 +13,8 @@ enum class OwnFile : uint8_t {
   Header,
   /// An output of `run`, as .npy or .pb.
   Tensor,
+  /// What `zoo` records beside a library, or a report of `zoo` or `merge` in any of its forms.
+  ZooResult,
 };
 
 /// Ends the dictionary of an .npy file. Every reader skips the spaces, and NumPy writes only one.
