@@ -73,6 +73,14 @@ ir::Array readStored(std::vector<std::byte> bytes, const ir::TensorType& type,
   return ir::referenceEvaluator().evaluate({{}, element}, shape, {&stored, 1});
 }
 
+/// A last bit may send a few quantised values to the next step.
+bool hasOnlyFlips(const ir::Array& found, const ir::Array& expected) {
+  if (!ir::isInteger(expected.element()) || ir::byteSize(expected.element()) > 2) return false;
+  const std::vector<Outlier> outliers = outliersOf(found, expected, {});
+  return std::ssize(outliers) <= expected.count() / 100 &&
+         std::ranges::all_of(outliers, [](const Outlier& outlier) { return outlier.excess <= 1; });
+}
+
 /// Where the plan has a call of `main`.
 struct Position {
   size_t kernel;
@@ -112,8 +120,7 @@ std::optional<Divergence> findDivergence(const Library& library, const ir::Modul
   std::deque<Launch> launches = recordLaunches(context, inputs);
   const std::vector<Step> steps = stepsOf(library, &context);
   const auto positions = locateCalls(*module.main, steps);
-  // The last axis of an inner tensor may be one pixel wide, and says nothing of its scale.
-  tolerance.isByRow = false;
+  tolerance.guessesTerms = true;
 
   std::optional<Divergence> first;
   const auto follow = [&](const ir::Function&, const ir::Operation& op,
@@ -128,7 +135,8 @@ std::optional<Divergence> findDivergence(const Library& library, const ir::Modul
     launches.pop_front();
     if (!first) {
       const Comparison comparison = compare(found, value, tolerance);
-      if (!comparison.agrees()) first = {kernel, steps[step], comparison.difference};
+      if (!comparison.agrees() && !hasOnlyFlips(found, value))
+        first = {kernel, steps[step], comparison.difference};
     }
     value = std::move(found);
   };

@@ -5,7 +5,6 @@
 #include "driver/library_call.h"
 #include "ir/error.h"
 #include "ir/interface.h"
-#include "ir/interpreter/interpreter.h"
 #include "ir/seed.h"
 
 namespace onnx2so::driver {
@@ -26,6 +25,8 @@ class LibraryExecutor final : public Executor {
     }
   }
 
+  void resetState() override { context_.resetState(); }
+
  private:
   Context context_;
 };
@@ -33,25 +34,30 @@ class LibraryExecutor final : public Executor {
 class InterpreterExecutor final : public Executor {
  public:
   InterpreterExecutor(ir::Module module, std::shared_ptr<const ir::Evaluator> evaluator,
-                      uint64_t seed)
+                      uint64_t seed, ir::Observer observer)
       : Executor(signatureOf(module)),
         module_(std::move(module)),
         evaluator_(std::move(evaluator)),
-        seed_(seed) {}
+        seed_(seed),
+        observer_(std::move(observer)) {}
 
   std::vector<ir::PortValue> run(std::span<const ir::PortValue> inputs) override {
     std::vector<ir::Array> arguments = argumentsFor(module_, inputs, state_);
     setSeed(module_, arguments, seed_);
-    const std::vector<ir::Array> results = ir::interpret(module_, arguments, *evaluator_);
+    const std::vector<ir::Array> results =
+        ir::interpret(module_, arguments, *evaluator_, observer_);
     std::vector<ir::PortValue> outputs = outputsFrom(module_, results);
     state_.assign(results.end() - std::ssize(stateOf(module_)), results.end());
     return outputs;
   }
 
+  void resetState() override { state_.clear(); }
+
  private:
   ir::Module module_;
   std::shared_ptr<const ir::Evaluator> evaluator_;
   uint64_t seed_;
+  ir::Observer observer_;
   std::vector<ir::Array> state_;
 };
 
@@ -69,9 +75,10 @@ std::unique_ptr<Executor> libraryExecutor(const Library& library, int threads,
 
 std::unique_ptr<Executor> interpreterExecutor(ir::Module module,
                                               std::shared_ptr<const ir::Evaluator> evaluator,
-                                              std::optional<uint64_t> seed) {
+                                              std::optional<uint64_t> seed, ir::Observer observer) {
   return std::make_unique<InterpreterExecutor>(std::move(module), std::move(evaluator),
-                                               seed ? *seed : seedFromSystem());
+                                               seed ? *seed : seedFromSystem(),
+                                               std::move(observer));
 }
 
 }  // namespace onnx2so::driver

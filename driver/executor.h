@@ -7,11 +7,14 @@
 #include <vector>
 
 #include "driver/signature.h"
-#include "ir/interpreter/evaluator.h"
+#include "ir/interpreter/interpreter.h"
 
 namespace onnx2so::driver {
 
-/// Something that runs a model: a compiled library or the interpreter.
+/// A value for each input of a model, or for each output.
+using PortValues = std::vector<ir::PortValue>;
+
+/// Something that runs a model: a compiled library, the interpreter or onnxruntime.
 class Executor {
  public:
   explicit Executor(Signature signature) : signature_(std::move(signature)) {}
@@ -22,6 +25,8 @@ class Executor {
   /// Inputs and outputs are in the signature's order. Throws CompileError for inputs that the
   /// model does not accept. A run that succeeds leaves its state for the next.
   virtual std::vector<ir::PortValue> run(std::span<const ir::PortValue> inputs) = 0;
+  /// Makes the next run a first one.
+  virtual void resetState() = 0;
 
  private:
   Signature signature_;
@@ -33,6 +38,7 @@ std::unique_ptr<Executor> libraryExecutor(const Library& library, int threads,
                                           std::optional<uint64_t> seed = 0);
 std::unique_ptr<Executor> interpreterExecutor(ir::Module module,
                                               std::shared_ptr<const ir::Evaluator> evaluator,
-                                              std::optional<uint64_t> seed = 0);
+                                              std::optional<uint64_t> seed = 0,
+                                              ir::Observer observer = {});
 
 }  // namespace onnx2so::driver

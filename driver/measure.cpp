@@ -18,11 +18,11 @@ double secondsSince(Clock::time_point start) {
 }
 
 /// Each run starts from the same state, since state that grows would make each unlike the last.
-void repeat(LibraryCall& call, const Effort& effort, const auto& work) {
+void repeat(const auto& rewind, const Effort& effort, const auto& work) {
   const Clock::time_point start = Clock::now();
   int64_t runs = 0;
   do {
-    call.rewind();
+    rewind();
     work();
   } while (effort.runs > 0 ? ++runs < effort.runs : secondsSince(start) < effort.seconds);
 }
@@ -93,11 +93,16 @@ double Distribution::percentile(double percent) const {
 }
 
 Distribution measureLatency(LibraryCall& call, const Effort& effort) {
-  repeat(call, {.seconds = effort.seconds / 10}, [&] { call.run(); });
+  return measureLatency([&] { call.rewind(); }, [&] { call.run(); }, effort);
+}
+
+Distribution measureLatency(const std::function<void()>& rewind, const std::function<void()>& run,
+                            const Effort& effort) {
+  repeat(rewind, {.seconds = effort.seconds / 10}, run);
   std::vector<double> samples;
-  repeat(call, effort, [&] {
+  repeat(rewind, effort, [&] {
     const Clock::time_point start = Clock::now();
-    call.run();
+    run();
     samples.push_back(secondsSince(start));
   });
   return Distribution(std::move(samples));
@@ -108,7 +113,8 @@ Profile measureSteps(LibraryCall& call, const Effort& effort) {
   std::vector<std::vector<double>> samples(stepCount);
   Profile profile{std::vector<Profile::Total>(stepCount), {}};
   StepRecorder recorder(call);
-  repeat(call, effort, [&] {
+  const auto rewind = [&] { call.rewind(); };
+  repeat(rewind, effort, [&] {
     profile.events = recorder.run();
     for (std::vector<double>& step : samples) step.push_back(0);
     for (const Profile::Event& event : profile.events) samples[event.step].back() += event.seconds;

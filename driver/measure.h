@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,9 @@ class Distribution {
 
 /// The time of whole runs, after a warm-up.
 Distribution measureLatency(LibraryCall& call, const Effort& effort);
+/// The same for any `run`. Before each, and outside its time, comes `rewind`.
+Distribution measureLatency(const std::function<void()>& rewind, const std::function<void()>& run,
+                            const Effort& effort);
 
 struct Profile {
   /// One execution of a step, in seconds from the start of its run.

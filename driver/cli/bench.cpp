@@ -4,11 +4,14 @@
 
 #include "driver/cli/bench_profile.h"
 #include "driver/cli/command.h"
+#include "driver/cli/comparison_options.h"
 #include "driver/cli/report.h"
 #include "driver/cli/shared_options.h"
 #include "driver/error.h"
 #include "driver/files.h"
+#include "driver/onnxruntime/executor.h"
 #include "driver/tensors/tensor_files.h"
+#include "driver/verify/input_sizes.h"
 
 namespace onnx2so::driver::cli {
 namespace {
@@ -31,6 +34,12 @@ constexpr Option kInputOptions[] = {
     {"shape", "INPUT=1x3x224x224", "the shape of an input"},
 };
 
+constexpr Option kModelOptions[] = {
+    {"model", "MODEL.onnx", "the library's model; sizes not given are then the least that suit it"},
+    {"against", "onnxruntime", "also time that, on the same inputs and threads"},
+    {"bind", "INPUT=VALUES|FILE", "as when the library was compiled"},
+};
+
 constexpr std::pair<const char*, double> kPercentiles[] = {
     {"min", 0}, {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
 
@@ -43,11 +52,26 @@ Effort effortOf(const Arguments& arguments) {
 void addInputs(Report& report, std::span<const Port> ports, std::span<const ir::PortValue> inputs) {
   Table table("<<");
   report.json["inputs"] = Json::array();
+  report.json["dims"] = Json::object();
   for (size_t i = 0; i < ports.size(); ++i) {
     report.json["inputs"].push_back(toJson(ports[i], inputs[i]));
     table.add({ports[i].name, typeText(inputs[i])});
+    for (size_t axis = 0; inputs[i].isTensor() && axis < ports[i].dims.size(); ++axis) {
+      if (const Dimension& dim = ports[i].dims[axis]; !dim.isFixed())
+        report.json["dims"][dim.name] = inputs[i].tensor().dims().at(axis);
+    }
   }
   report.text += "Inputs\n" + table.text();
+}
+
+void addPercentiles(Json& json, std::string& text, const Distribution& latency) {
+  const auto add = [&](const char* name, double seconds) {
+    json["latency_ms"][name] = seconds * 1e3;
+    text += fmt::format("  {} {}", name, durationText(seconds));
+  };
+  for (const auto& [name, percent] : kPercentiles) add(name, latency.percentile(percent));
+  add("mean", latency.mean());
+  text += "\n";
 }
 
 void addLatency(Report& report, const LibraryCall& call, const Distribution& latency) {
@@ -57,13 +81,7 @@ void addLatency(Report& report, const LibraryCall& call, const Distribution& lat
   report.json["runs"] = latency.count();
   report.text += fmt::format("\nLatency of {} runs on {} thread{}\n", latency.count(), threads,
                              threads == 1 ? "" : "s");
-  const auto add = [&](const char* name, double seconds) {
-    report.json["latency_ms"][name] = seconds * 1e3;
-    report.text += fmt::format("  {} {}", name, durationText(seconds));
-  };
-  for (const auto& [name, percent] : kPercentiles) add(name, latency.percentile(percent));
-  add("mean", latency.mean());
-  report.text += "\n";
+  addPercentiles(report.json, report.text, latency);
 }
 
 /// What each run starts from.
@@ -74,8 +92,9 @@ struct Workload {
 };
 
 /// State is invented only if --dim sizes a dimension of it that no input has, as a cache's length.
-Workload inventWorkload(const Arguments& arguments, const Signature& signature) {
-  const InputHints hints = inputHints(arguments, signature.inputs);
+Workload inventWorkload(const Arguments& arguments, const Signature& signature,
+                        const std::optional<ImportedModel>& model) {
+  InputHints hints = inputHints(arguments, signature.inputs);
   const auto isSizedByHintAlone = [&](const Dimension& dim) {
     return hints.dims.contains(dim.name) &&
            std::ranges::none_of(signature.inputs, [&](const Port& input) {
@@ -89,12 +108,37 @@ Workload inventWorkload(const Arguments& arguments, const Signature& signature) 
     ports.push_back(signature.state[index]);
     invented.push_back(index);
   }
-  const SampleInputs samples = sampleInputs(ports, hints, 1);
+  SampleInputs samples = sampleInputs(ports, hints, 1);
+  if (model) {
+    const Sizes solved = SizeSolver(model->module).solve(hintedSizes(ports, hints), 1);
+    for (auto& [name, size] : samples.guessedDims)
+      if (solved.contains(name)) hints.dims[name] = size = solved.at(name);
+    samples.values = sampleInputs(ports, hints, 1).values;
+  }
   if (!samples.guessedDims.empty()) fmt::print(stderr, "{}\n", printable(noteOnGuesses(samples)));
   auto value = samples.values.begin() + std::ssize(signature.inputs);
   Workload workload{{samples.values.begin(), value}};
   for (const size_t index : invented) workload.state.emplace(index, value++->tensor());
   return workload;
+}
+
+std::optional<ImportedModel> modelOf(const Arguments& arguments, const Library& library) {
+  if (const std::optional<std::string> file = arguments.value("model"))
+    return importLike(library, *file, {.bindings = importOptions(arguments).bindings});
+  arguments.refuse(kModelOptions, "without --model");
+  return std::nullopt;
+}
+
+void addOnnxruntime(Report& report, const ImportedModel& model, const Workload& workload,
+                    int threads, const Effort& effort) {
+  const ort::Executor engine(model, threads, /*optimises=*/true);
+  ort::Call call = engine.callWith(workload.inputs, workload.state);
+  const Distribution latency = measureLatency([] {}, [&] { call.run(); }, effort);
+  Json& json =
+      report.json["onnxruntime"] = {{"version", ort::version()}, {"runs", latency.count()}};
+  report.text +=
+      fmt::format("\nLatency of {} runs of onnxruntime {}\n", latency.count(), ort::version());
+  addPercentiles(json, report.text, latency);
 }
 
 ExitStatus run(const Arguments& arguments) {
@@ -104,16 +148,19 @@ ExitStatus run(const Arguments& arguments) {
   const Effort effort = effortOf(arguments);
   const Library library(model);
   const Signature signature = signatureOf(library);
+  const std::optional<ImportedModel> source = modelOf(arguments, library);
+  const bool races = isAgainstOnnxruntime(arguments);
   const std::optional<std::string> dataSet = arguments.value("data");
   if (dataSet) arguments.refuse(std::span(kInputOptions).subspan(1), "with --data");
-  const Workload workload =
-      dataSet ? Workload{readInputs(*dataSet, signature)} : inventWorkload(arguments, signature);
+  const Workload workload = dataSet ? Workload{readInputs(*dataSet, signature)}
+                                    : inventWorkload(arguments, signature, source);
   Context context(library, threadCount(arguments));
   LibraryCall call(context, workload.inputs, workload.state);
 
   Report report("bench", model);
   addInputs(report, signature.inputs, workload.inputs);
   addLatency(report, call, measureLatency(call, effort));
+  if (races) addOnnxruntime(report, *source, workload, context.threads(), effort);
   if (arguments.has("profile") || arguments.has("trace")) {
     const Profile profile = measureSteps(call, effort);
     const std::vector<Step> steps = stepsOf(library, &context);
@@ -137,7 +184,9 @@ Command benchCommand() {
       .mostOperands = 1,
       .summary = "Time a library, and each of its kernels",
       .examples = "  onnx2so bench bert.so --dim batch=1 --dim seq=128 --threads 2 --profile\n",
-      .options = {{"Measuring", kOptions}, {"Inputs (invented where not given)", kInputOptions}},
+      .options = {{"Measuring", kOptions},
+                  {"Inputs (invented where not given)", kInputOptions},
+                  {"With the model", kModelOptions}},
       .run = run,
   };
 }

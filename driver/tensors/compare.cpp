@@ -12,27 +12,71 @@ namespace {
 
 using ir::DType;
 
-double defaultRelativeTolerance(DType element) {
+/// The share of its tensor's typical magnitude that rounding seldom moves a float by.
+double usualError(DType element) {
   // One step of such a type is so coarse that a tolerance would hide most faults.
   if (ir::byteSize(element) == 1) return 0;
   if (element == DType::BF16) return 3e-2;
   return element == DType::F16 ? 4e-3 : 3e-4;
 }
 
-double finitePeak(const ir::Array& array, int64_t begin, int64_t end) {
-  double peak = 0;
-  for (int64_t i = begin; i < end; ++i)
-    if (const double value = array.at(i).real(); std::isfinite(value))
-      peak = std::max(peak, std::abs(value));
-  return peak;
+/// For a 16-bit float, one unit in the last place.
+double ownError(DType element) {
+  if (ir::byteSize(element) == 1) return 0;
+  if (element == DType::BF16) return 0x1p-7;
+  return element == DType::F16 ? 0x1p-10 : 2e-5;
 }
 
-/// Also raises `largestError` to the error seen.
-bool isClose(double found, double expected, double allowed, double& largestError) {
-  if (!std::isfinite(found) || !std::isfinite(expected))
-    return found == expected || (std::isnan(found) && std::isnan(expected));
-  largestError = std::max(largestError, std::abs(found - expected));
-  return std::abs(found - expected) <= allowed;
+/// Of the elements that are finite and not zero.
+double medianMagnitude(const ir::Array& array) {
+  std::vector<double> magnitudes;
+  for (int64_t i = 0; i < array.count(); ++i)
+    if (const double value = array.at(i).real(); std::isnormal(value))
+      magnitudes.push_back(std::abs(value));
+  if (magnitudes.empty()) return 0;
+  const auto middle = magnitudes.begin() + (std::ssize(magnitudes) - 1) / 2;
+  std::ranges::nth_element(magnitudes, middle);
+  return *middle;
+}
+
+/// A tolerance, settled for one tensor.
+class Bound {
+ public:
+  Bound(const ir::Array& expected, const Tolerance& tolerance) {
+    const DType element = expected.element();
+    isFloat_ = ir::isFloat(element);
+    if (!isFloat_) return;
+    relative_ = tolerance.relative.value_or(tolerance.guessesTerms ? usualError(element)
+                                                                   : ownError(element));
+    absolute_ =
+        tolerance.absolute.value_or(std::min(1e-5, usualError(element) * finitePeak(expected)));
+    if (tolerance.guessesTerms) terms_ = 4 * medianMagnitude(expected);
+  }
+
+  double operator()(ir::Number expected) const {
+    if (!isFloat_ || !std::isfinite(expected.real())) return 0;
+    return absolute_ + relative_ * std::max(terms_, std::abs(expected.real()));
+  }
+
+ private:
+  bool isFloat_;
+  double relative_ = 0, absolute_ = 0, terms_ = 0;
+};
+
+std::string itemText(const ir::PortValue& value, size_t item) {
+  return value.isTensor() ? "" : fmt::format("item {}: ", item);
+}
+
+/// Empty if they are alike.
+std::string differenceInType(const ir::PortValue& found, const ir::PortValue& expected) {
+  if (found.kind() != expected.kind() || found.items().size() != expected.items().size())
+    return fmt::format("it is {} instead of {}", typeText(found), typeText(expected));
+  for (size_t k = 0; k < found.items().size(); ++k) {
+    const ir::Array &a = found.items()[k], &b = expected.items()[k];
+    if (a.element() != b.element() || a.dims() != b.dims())
+      return fmt::format("{}it is {} instead of {}", itemText(found, k), typeText(a), typeText(b));
+  }
+  return "";
 }
 
 std::vector<int64_t> subscriptsOf(int64_t position, std::vector<int64_t> dims) {
@@ -46,48 +90,63 @@ std::vector<int64_t> subscriptsOf(int64_t position, std::vector<int64_t> dims) {
 
 }  // namespace
 
-Comparison compare(const ir::Array& found, const ir::Array& expected, const Tolerance& tolerance) {
-  if (found.element() != expected.element() || found.dims() != expected.dims())
-    return {fmt::format("it is {} instead of {}", typeText(found), typeText(expected))};
+bool areAlike(const ir::PortValue& a, const ir::PortValue& b) {
+  return differenceInType(a, b).empty();
+}
 
-  const bool isFloat = ir::isFloat(expected.element());
-  const double relative = tolerance.relative.value_or(defaultRelativeTolerance(expected.element()));
-  const int64_t rowLength =
-      tolerance.isByRow && !expected.dims().empty() ? expected.dims().back() : expected.count();
-  Comparison result;
-  int64_t first = 0;
-  for (int64_t row = 0; row < expected.count(); row += rowLength) {
-    const double allowed =
-        isFloat ? tolerance.absolute + relative * finitePeak(expected, row, row + rowLength) : 0;
-    for (int64_t i = row; i < row + rowLength; ++i) {
-      const ir::Number a = found.at(i), b = expected.at(i);
-      const bool agree =
-          isFloat ? isClose(a.real(), b.real(), allowed, result.largestError) : a == b;
-      if (!agree && result.mismatches++ == 0) first = i;
+double distance(DType element, ir::Number a, ir::Number b) {
+  if (a == b) return 0;
+  if (!ir::isFloat(element)) {
+    const auto x = static_cast<uint64_t>(a.bits), y = static_cast<uint64_t>(b.bits);
+    const bool isLess = ir::isSigned(element) ? a.bits < b.bits : x < y;
+    return static_cast<double>(isLess ? y - x : x - y);
+  }
+  if (std::isnan(a.real()) || std::isnan(b.real()))
+    return std::isnan(a.real()) && std::isnan(b.real()) ? 0 : INFINITY;
+  return std::abs(a.real() - b.real());
+}
+
+double finitePeak(const ir::Array& array) {
+  double peak = 0;
+  for (int64_t i = 0; ir::isFloat(array.element()) && i < array.count(); ++i)
+    if (const double value = array.at(i).real(); std::isfinite(value))
+      peak = std::max(peak, std::abs(value));
+  return peak;
+}
+
+std::vector<Outlier> outliersOf(const ir::PortValue& found, const ir::PortValue& expected,
+                                const Tolerance& tolerance) {
+  std::vector<Outlier> outliers;
+  for (size_t item = 0; item < found.items().size(); ++item) {
+    const ir::Array &a = found.items()[item], &b = expected.items()[item];
+    if (a == b) continue;
+    const Bound bound(b, tolerance);
+    for (int64_t i = 0; i < b.count(); ++i) {
+      const ir::Number wanted = b.at(i);
+      const double excess = distance(b.element(), a.at(i), wanted) - bound(wanted);
+      if (excess > 0) outliers.push_back({item, i, excess});
     }
   }
-  if (result.mismatches > 0)
-    result.difference = fmt::format(
-        "{} of {} elements differ; the first, [{}], is {} instead of {}", result.mismatches,
-        expected.count(), fmt::join(subscriptsOf(first, expected.dims()), ", "),
-        elementText(found, first), elementText(expected, first));
-  return result;
+  return outliers;
+}
+
+Comparison describe(const ir::PortValue& found, const ir::PortValue& expected,
+                    std::span<const Outlier> outliers) {
+  if (outliers.empty()) return {};
+  const Outlier& first = outliers.front();
+  const ir::Array &a = found.items()[first.item], &b = expected.items()[first.item];
+  return {fmt::format("{}{} of {} elements differ; the first, [{}], is {} instead of {}",
+                      itemText(found, first.item),
+                      std::ranges::count(outliers, first.item, &Outlier::item), b.count(),
+                      fmt::join(subscriptsOf(first.position, b.dims()), ", "),
+                      elementText(a, first.position), elementText(b, first.position)),
+          std::ssize(outliers)};
 }
 
 Comparison compare(const ir::PortValue& found, const ir::PortValue& expected,
                    const Tolerance& tolerance) {
-  if (found.kind() != expected.kind() || found.items().size() != expected.items().size())
-    return {fmt::format("it is {} instead of {}", typeText(found), typeText(expected))};
-  if (found.isTensor()) return compare(found.tensor(), expected.tensor(), tolerance);
-  Comparison all;
-  for (size_t k = 0; k < found.items().size(); ++k) {
-    const Comparison item = compare(found.items()[k], expected.items()[k], tolerance);
-    if (all.agrees() && !item.agrees())
-      all.difference = fmt::format("item {}: {}", k, item.difference);
-    all.mismatches += item.mismatches;
-    all.largestError = std::max(all.largestError, item.largestError);
-  }
-  return all;
+  if (!areAlike(found, expected)) return {differenceInType(found, expected)};
+  return describe(found, expected, outliersOf(found, expected, tolerance));
 }
 
 std::string elementText(const ir::Array& array, int64_t position) {

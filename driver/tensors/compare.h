@@ -1,41 +1,63 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "ir/port_value.h"
 
 namespace onnx2so::driver {
 
-/// A float may be off by `absolute + relative * peak`, where `peak` is the largest finite magnitude
-/// in its row (along the last axis) of the expected tensor. Rounding errors grow with the terms of
-/// a sum, so an element that happens to be near zero cannot be held to its own size.
+/// A float may be off by `absolute + relative * magnitude`, where the magnitude is its own.
 struct Tolerance {
   /// The default depends on the element type.
   std::optional<double> relative{};
-  double absolute = 1e-5;
-  /// If not, `peak` is that of the whole tensor.
-  bool isByRow = true;
+  /// The default is 1e-5, or 3e-4 of the tensor's peak if that is less; more for a 16-bit float.
+  std::optional<double> absolute{};
+  /// Rounding errors grow with the terms of a sum, so an element that happens to be near zero
+  /// cannot be held to its own size. Where nothing better is known of its terms, this takes them to
+  /// be a few times the tensor's median magnitude, and that 3e-4 as the default of `relative`.
+  bool guessesTerms = false;
 };
 
-/// For a network with quantised activations. A last bit can flip the rounding of one, and each
-/// later layer then flips more, so two correct engines end some percent apart.
-inline constexpr double kQuantisedTolerance = 6e-2;
+/// An element that is further from the expected one than a tolerance allows.
+struct Outlier {
+  size_t item;
+  int64_t position;
+  /// How much further.
+  double excess;
+};
 
 struct Comparison {
   /// How the tensors differ, in words; empty if they agree.
   std::string difference{};
   int64_t mismatches = 0;
-  /// Among the floats that are finite on both sides.
-  double largestError = 0;
 
   bool agrees() const { return difference.empty(); }
 };
 
-/// Types, shapes, integers and infinities must be equal, and NaN agrees only with NaN.
-Comparison compare(const ir::Array& found, const ir::Array& expected, const Tolerance& tolerance);
-/// Sequences must be equally long. The difference is that of the first item that has one.
+/// Whether their kinds, types and shapes are equal. The functions below that take two values, other
+/// than `compare`, require it.
+bool areAlike(const ir::PortValue& a, const ir::PortValue& b);
+
+/// How far apart two elements are. NaN agrees only with NaN, and an infinity with itself; anything
+/// else is infinitely far from them.
+double distance(ir::DType element, ir::Number a, ir::Number b);
+
+/// The largest finite magnitude in a float tensor, or 0.
+double finitePeak(const ir::Array& array);
+
+/// Integers must be equal.
+std::vector<Outlier> outliersOf(const ir::PortValue& found, const ir::PortValue& expected,
+                                const Tolerance& tolerance);
+/// Counts the outliers, and names the first.
+Comparison describe(const ir::PortValue& found, const ir::PortValue& expected,
+                    std::span<const Outlier> outliers);
+
+/// The values agree if they are alike and have no outlier.
 Comparison compare(const ir::PortValue& found, const ir::PortValue& expected,
                    const Tolerance& tolerance);
 

@@ -8,22 +8,22 @@
 #include "ir/random.h"
 
 namespace onnx2so::driver {
-namespace {
 
 using Sizes = std::map<std::string, int64_t>;
 
-void checkDimensionExists(std::span<const Port> inputs, const std::string& name) {
-  for (const Port& input : inputs)
-    if (std::ranges::find(input.dims, name, &Dimension::name) != input.dims.end() ||
-        input.length.name == name)
-      return;
-  throw CompileError(fmt::format("no input has an open dimension '{}'", name));
+bool hasDimension(std::span<const Port> inputs, const std::string& name) {
+  return std::ranges::any_of(inputs, [&](const Port& input) {
+    return std::ranges::count(input.dims, name, &Dimension::name) > 0 ||
+           (input.kind.isSequence && input.length.name == name);
+  });
 }
 
-/// The sizes that the hints give to open dimensions. The model checks that they agree.
 Sizes hintedSizes(std::span<const Port> inputs, const InputHints& hints) {
   Sizes sizes = hints.dims;
-  for (const auto& [name, size] : sizes) checkDimensionExists(inputs, name);
+  for (const auto& [name, size] : sizes) {
+    if (!hasDimension(inputs, name))
+      throw CompileError(fmt::format("no input has an open dimension '{}'", name));
+  }
   const auto learn = [&](const std::string& name, const std::vector<int64_t>& shape) {
     const std::vector<Dimension>& dims = inputs[findInput(inputs, name)].dims;
     for (size_t i = 0; i < std::min(dims.size(), shape.size()); ++i)
@@ -35,14 +35,8 @@ Sizes hintedSizes(std::span<const Port> inputs, const InputHints& hints) {
   return sizes;
 }
 
-ir::Array invent(ir::DType element, std::vector<int64_t> dims, uint64_t seed) {
-  return ir::randomArray(element, std::move(dims), seed, ir::isFloat(element) ? -1 : 1, 1);
-}
-
-}  // namespace
-
-SampleInputs sampleInputs(std::span<const Port> inputs, const InputHints& hints,
-                          int64_t usualSize) {
+SampleInputs sampleInputs(std::span<const Port> inputs, const InputHints& hints, int64_t usualSize,
+                          const Inventor& invent) {
   const Sizes sizes = hintedSizes(inputs, hints);
   SampleInputs samples;
   const auto sizeOf = [&](const Dimension& dim) {
@@ -53,11 +47,15 @@ SampleInputs sampleInputs(std::span<const Port> inputs, const InputHints& hints,
 
   uint64_t seed = 0;
   const auto inventItem = [&](const Port& input) {
-    if (hints.shapes.contains(input.name))
-      return invent(input.element, hints.shapes.at(input.name), seed++);
     std::vector<int64_t> dims;
-    for (const Dimension& dim : input.dims) dims.push_back(sizeOf(dim));
-    return invent(input.element, std::move(dims), seed++);
+    if (hints.shapes.contains(input.name)) {
+      dims = hints.shapes.at(input.name);
+    } else {
+      for (const Dimension& dim : input.dims) dims.push_back(sizeOf(dim));
+    }
+    if (invent) return invent(&input - inputs.data(), std::move(dims), seed++);
+    return ir::randomArray(input.element, std::move(dims), seed++,
+                           ir::isFloat(input.element) ? -1 : 1, 1);
   };
 
   for (const Port& input : inputs) {

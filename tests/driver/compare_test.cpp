@@ -20,11 +20,22 @@ bool agree(double found, double expected, DType element = DType::F32) {
   return compare(arrayOf(element, {}, {found}), arrayOf(element, {}, {expected}), {}).agrees();
 }
 
-TEST(Compare, JudgesAnElementByThePeakOfItsOwnRow) {
-  const Comparison result = compare(arrayOf(DType::F32, {2, 2}, {1000, 0.125, 1, 0.125}),
-                                    arrayOf(DType::F32, {2, 2}, {1000, 0, 1, 0}), {});
+TEST(Compare, JudgesAnElementByItsOwnMagnitude) {
+  const Comparison result = compare(arrayOf(DType::F32, {2, 2}, {1000.01, 1, -1e9, 0.125}),
+                                    arrayOf(DType::F32, {2, 2}, {1000, 1, -1e9, 0}), {});
   EXPECT_EQ(result.difference, "1 of 4 elements differ; the first, [1, 1], is 0.125 instead of 0");
-  EXPECT_EQ(result.largestError, 0.125);
+}
+
+TEST(Compare, GuessesTheTermsFromTheMedianAndNotThePeak) {
+  const ir::Array expected = arrayOf(DType::F32, {4}, {-1e9, 1, 1, 0});
+  const Tolerance guessing{.guessesTerms = true};
+  EXPECT_TRUE(compare(arrayOf(DType::F32, {4}, {-1e9, 1, 1, 1e-3}), expected, guessing).agrees());
+  EXPECT_FALSE(compare(arrayOf(DType::F32, {4}, {-1e9, 1, 1, 1e-2}), expected, guessing).agrees());
+}
+
+TEST(Compare, IntegersBeyondADoubleAreToldApart) {
+  EXPECT_EQ(distance(DType::I64, {INT64_MAX}, {INT64_MAX - 1}), 1);
+  EXPECT_EQ(distance(DType::U64, {-1}, {0}), 0x1p64);
 }
 
 TEST(Compare, AnInfinityExcusesNothingInItsRow) {
@@ -44,8 +55,8 @@ TEST(Compare, NanAndInfinityAgreeOnlyWithThemselves) {
 }
 
 TEST(Compare, TheToleranceFollowsTheType) {
-  EXPECT_TRUE(agree(1.002, 1, DType::F16));
-  EXPECT_FALSE(agree(1.002, 1, DType::F32));
+  EXPECT_TRUE(agree(1.001, 1, DType::F16));
+  EXPECT_FALSE(agree(1.001, 1, DType::F32));
   EXPECT_FALSE(agree(1e9 + 1, 1e9, DType::I64));
 }
 

@@ -1,0 +1,80 @@
+#include "driver/verify/provenance.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "codegen/llvm/digest.h"
+#include "driver/manifest.h"
+
+namespace onnx2so::driver {
+namespace {
+
+namespace fs = std::filesystem;
+
+frontend::ImportOptions completed(frontend::ImportOptions given, frontend::ImportOptions recorded) {
+  given.dims.merge(recorded.dims);
+  given.shapes.merge(recorded.shapes);
+  given.ranks.merge(recorded.ranks);
+  given.lastPositions.merge(recorded.lastPositions);
+  given.independentDims |= recorded.independentDims;
+  if (given.outputs.empty()) given.outputs = recorded.outputs;
+  if (given.state.empty() && !given.findsState) given.state = recorded.state;
+  return given;
+}
+
+void requireSameNames(const char* what, std::span<const Port> a, std::span<const Port> b) {
+  if (std::ranges::equal(a, b, {}, &Port::name, &Port::name)) return;
+  CompileError error(fmt::format("the library has other {} than the model", what));
+  error.details = {"help: repeat the --bind, --outputs and --state that it was compiled with"};
+  throw error;
+}
+
+}  // namespace
+
+std::string hashOfFiles(std::span<const fs::path> files) {
+  codegen::Digest digest;
+  std::vector<char> block(1 << 18);
+  for (const fs::path& file : files) {
+    std::error_code absent;
+    if (!fs::is_regular_file(file, absent)) continue;
+    for (std::ifstream in(file, std::ios::binary);
+         in.read(block.data(), std::ssize(block)).gcount() > 0;) {
+      digest.add(std::as_bytes(std::span(block).first(in.gcount())));
+    }
+  }
+  return digest.text();
+}
+
+std::string hashOfModel(const fs::path& model, std::span<const std::string> locations) {
+  std::vector<fs::path> files{model};
+  for (const std::string& location : locations) files.push_back(model.parent_path() / location);
+  return hashOfFiles(files);
+}
+
+std::optional<bool> isCompiledFrom(const Library& library, const fs::path& model) {
+  const auto build = nlohmann::json::parse(library.api().manifest(), nullptr, false);
+  if (!build.is_object() || !build.value("source_blake3", nlohmann::json()).is_string())
+    return std::nullopt;
+  return build["source_blake3"] ==
+         hashOfModel(model, build.value("data_files", std::vector<std::string>()));
+}
+
+ImportedModel importLike(const Library& library, const fs::path& model,
+                         const frontend::ImportOptions& given) {
+  ImportedModel imported{.file = model};
+  try {
+    imported.options = completed(given, optionsInManifest(library.api().manifest(), given).import);
+    imported.module = frontend::importModel(model, imported.options);
+  } catch (const CompileError&) {
+    imported = {model, given, frontend::importModel(model, given)};
+  }
+  const Signature ours = signatureOf(library), theirs = signatureOf(imported.module);
+  requireSameNames("outputs", ours.outputs, theirs.outputs);
+  requireSameNames("inputs", ours.inputs, theirs.inputs);
+  return imported;
+}
+
+}  // namespace onnx2so::driver
