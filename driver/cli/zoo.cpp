@@ -12,6 +12,7 @@
 #include "driver/cli/zoo/summary.h"
 #include "driver/error.h"
 #include "driver/files.h"
+#include "driver/own_files.h"
 
 namespace onnx2so::driver::cli {
 namespace {
@@ -41,6 +42,16 @@ constexpr Option kResourceOptions[] = {
     {"cache", "FOLDER", "the cache (default: ~/.cache/onnx2so/libraries)"},
     {"cache-size", "GB", "its limit; 0 turns it off (default: 20)"},
 };
+
+constexpr const char* kJsonReport = "report.json";
+constexpr const char* kJunitReport = "junit.xml";
+constexpr const char* kMarkdownReport = "summary.md";
+constexpr const char* kHtmlReport = "report.html";
+
+void refuseToReplaceOthersReports(const fs::path& output) {
+  for (const char* name : {kJsonReport, kJunitReport, kMarkdownReport, kHtmlReport})
+    refuseToReplaceOthers(output / name, OwnFile::ZooResult);
+}
 
 fs::path outputOf(const Arguments& arguments) {
   const std::optional<std::string> folder = arguments.value("output");
@@ -109,12 +120,13 @@ ExitStatus publish(Summary summary, const std::optional<Summary>& baseline,
                    const Arguments& arguments) {
   if (baseline) summary.compareWith(*baseline, arguments.amount("max-slowdown"));
   const fs::path output = outputOf(arguments);
+  refuseToReplaceOthersReports(output);
   fs::create_directories(output);
   const std::string json = toText(toJson(summary));
-  writeFile(output / "report.json", json);
-  writeFile(output / "junit.xml", junitOf(summary));
-  writeFile(output / "summary.md", markdownOf(summary));
-  writeFile(output / "report.html", htmlOf(summary));
+  writeFile(output / kJsonReport, json);
+  writeFile(output / kJunitReport, junitOf(summary));
+  writeFile(output / kMarkdownReport, markdownOf(summary));
+  writeFile(output / kHtmlReport, htmlOf(summary));
 
   Table problems("<<<");
   for (const Outcome& outcome : summary.outcomes) {
@@ -122,7 +134,7 @@ ExitStatus publish(Summary summary, const std::optional<Summary>& baseline,
       problems.add({nameOf(outcome.status), outcome.name, outcome.headline()});
   }
   for (const auto& [name, change] : summary.regressions) problems.add({"regression", name, change});
-  const fs::path page = fs::path(*arguments.value("output")) / "report.html";
+  const fs::path page = fs::path(*arguments.value("output")) / kHtmlReport;
   fmt::print("{}", arguments.has("json") ? json
                                          : fmt::format("{}{}; see {}\n", problems.text(),
                                                        summary.tally(), printable(page.string())));
@@ -153,6 +165,8 @@ ExitStatus runZoo(const Arguments& arguments) {
       .parallelJobs =
           static_cast<int>(arguments.integer("jobs", 1, 4096).value_or(availableCores()))};
   const std::optional<Summary> baseline = baselineOf(arguments);
+  refuseToReplaceOthersReports(settings.output);
+  for (const Job& job : jobs) refuseToReplaceOthersIn(settings.folderOf(job));
   fs::create_directories(settings.output);
 
   // A line for each model suits a log too, where silence looks like a hang.
@@ -168,7 +182,7 @@ ExitStatus runZoo(const Arguments& arguments) {
 ExitStatus runMerge(const Arguments& arguments) {
   std::vector<Summary> parts;
   for (const fs::path file : arguments.operands())
-    parts.push_back(readSummary(fs::is_directory(file) ? file / "report.json" : file));
+    parts.push_back(readSummary(fs::is_directory(file) ? file / kJsonReport : file));
   return publish(merged(parts), baselineOf(arguments), arguments);
 }
 
@@ -182,11 +196,13 @@ Command zooCommand() {
       .summary = "Compile and verify many models, and write reports",
       .examples =
           "  onnx2so zoo models -o out --cpu portable\n"
+          "  onnx2so zoo models -o out --size seq=128 --against onnxruntime\n"
           "  onnx2so zoo zoo.json -o out --shard 2/4 --baseline main/report.json\n",
       .options = {{"Reports", kReportOptions},
                   {"Choosing models", kChoiceOptions},
                   {"Resources", kResourceOptions},
                   kCodeGroup,
+                  kComparingGroup,
                   kToleranceGroup},
       .run = runZoo,
   };

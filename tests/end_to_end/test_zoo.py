@@ -269,3 +269,73 @@ def test_a_dask_cluster_that_loses_a_worker():
         found = running.result()
     assert column(found, "status") == {f"m{k}": "passed" for k in range(4)}
     assert found == json.loads(Path("out/report.json").read_text())
+
+
+def test_sizes_are_chosen_and_shown_beside_both_latencies():
+    add("open")
+    add("stored", answer=2)
+    add(
+        "filter", "g (float[1, 1, t] x) => (y) <float[1, 1, 4] f = {1, 2, 3, 4}> { y = Conv(x, f) }"
+    )
+    found = zoo("--size", "n=40", "--against", "onnxruntime")
+    assert column(found, "dims") == {"filter": {"t": 4}, "open": {"n": 40}, "stored": {"n": 40}}
+    assert column(found, "input_shapes")["filter"] == {"x": [1, 1, 4]}
+    assert set(column(found, "reference").values()) == {"onnxruntime"}
+    assert min(column(found, "onnxruntime_latency_ms").values()) > 0
+    assert column(found, "cosine")["open"] == pytest.approx(1)
+    page = Path("out/summary.md").read_text()
+    assert "| Latency | onnxruntime | At sizes |" in page
+    assert "| n=40 |" in page
+
+
+def test_a_model_with_nothing_finite_does_not_pass():
+    add("a", factor=np.nan)
+    (model,) = zoo(status=1)["models"]
+    assert (model["status"], "nothing finite" in model["message"]) == ("refused", True)
+
+
+def is_private(folder):
+    return folder.stat().st_mode & 0o077 == 0
+
+
+def test_the_cache_is_private_and_an_open_one_is_mended():
+    add("a")
+    zoo()
+    cache = Path("cache/libraries")
+    (entry,) = cache.iterdir()
+    assert all(map(is_private, [cache.parent, cache, entry]))
+    for folder in [cache, entry]:
+        folder.chmod(0o755)
+    shutil.rmtree("zoo/a")
+    add("b", factor=3)
+    zoo()
+    assert all(map(is_private, [cache, *cache.iterdir()]))
+
+
+def test_a_cache_folder_with_other_uses_stays_open_but_not_its_entries():
+    add("a")
+    Path("common").mkdir()
+    Path("common").chmod(0o755)
+    Path("common/notes.txt").write_text("")
+    zoo("--cache=common")
+    assert not is_private(Path("common"))
+    assert [is_private(path) for path in Path("common").iterdir() if path.is_dir()] == [True]
+
+
+REPORTS = ["report.json", "junit.xml", "summary.md", "report.html"]
+
+
+@pytest.mark.parametrize(
+    "file", REPORTS + [f"models/a/{name}" for name in ["model.so", "model.h", "result.json"]]
+)
+def test_a_file_of_the_users_is_not_replaced(file):
+    add("a")
+    mine = Path("out", file)
+    mine.parent.mkdir(parents=True)
+    mine.write_text("# My own\n")
+    assert "did not write" in cli("zoo", "zoo", "-o", "out", status=1).stderr
+    if file in REPORTS:
+        stored = Path(__file__).with_name("zoo_report_1.json")
+        assert "did not write" in cli("merge", stored, "-o", "out", status=1).stderr
+    assert [path for path in Path("out").rglob("*") if path.is_file()] == [mine]
+    assert mine.read_text() == "# My own\n"

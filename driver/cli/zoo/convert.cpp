@@ -23,7 +23,10 @@ using Status = Outcome::Status;
 using Words = std::vector<std::string>;
 
 constexpr OptionGroup kCompileGroups[] = {kCodeGroup, kShapeGroup, kGraphGroup};
-constexpr OptionGroup kVerifyGroups[] = {kShapeGroup, kGraphGroup, kToleranceGroup};
+constexpr OptionGroup kVerifyGroups[] = {
+    kShapeGroup, kGraphGroup, kToleranceGroup, {"", {&kAgainstOption, 1}}};
+constexpr Option kBenchOptions[] = {kAgainstOption, {"bind", "", ""}};
+constexpr OptionGroup kBenchGroups[] = {{"", kBenchOptions}};
 
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -53,9 +56,7 @@ class Conversion {
   }
 
   /// Null if it cannot be read.
-  Json manifest() const {
-    return reportOf(launch({"inspect", library_, "--json"})).value("build", Json());
-  }
+  Json manifest() const { return inspection_.value("build", Json()); }
 
  private:
   Finished launch(const Words& words) const { return runSelf(words, job_.base, limits_); }
@@ -71,7 +72,23 @@ class Conversion {
     }
     outcome_.compileSeconds = compiler.seconds;
     outcome_.libraryBytes = fs::file_size(library_);
+    inspection_ = reportOf(launch({"inspect", library_, "--json"}));
     return true;
+  }
+
+  /// The job's sizes as values of `option`. One list serves many models, so it leaves out those
+  /// that this library has no dimension for.
+  Words sizesAs(std::string_view option) const {
+    Words words;
+    if (!job_.flags.contains("size")) return words;
+    for (const auto& [name, size] : parseSizes(job_.flags.at("size"))) {
+      const auto hasIt = [&](const Json& input) {
+        return std::ranges::count(input.at("shape"), Json(name)) > 0;
+      };
+      if (std::ranges::any_of(inspection_.value("inputs", Json::array()), hasIt))
+        words.push_back(fmt::format("--{}={}={}", option, name, size));
+    }
+    return words;
   }
 
   void listMissingOperators() {
@@ -83,7 +100,7 @@ class Conversion {
 
   bool verify() {
     const Words data = dataSets_.empty() && job_.data == job_.model.parent_path()
-                           ? Words()
+                           ? sizesAs("size")
                            : Words{"--data", job_.data};
     const Finished verifier =
         launch(Words{"verify", job_.model, library_, "--json", "--threads=1"} + data +
@@ -97,11 +114,19 @@ class Conversion {
   }
 
   void addComparison(const Json& check, const Json& output) {
-    if (const Json& error = output.at("largest_error"); error.is_number()) {
-      outcome_.largestError = std::max(outcome_.largestError.value_or(0), error.get<double>());
-    }
+    const auto keepWorst = [&](std::optional<double>& worst, const char* key, auto isBetter) {
+      if (output.at(key).is_number() && (!worst || isBetter(*worst, output[key].get<double>())))
+        worst = output[key].get<double>();
+    };
+    keepWorst(outcome_.largestError, "largest_error", std::less());
+    keepWorst(outcome_.errorInNorm, "error_in_norm", std::less());
+    keepWorst(outcome_.cosine, "cosine", std::greater());
+    keepWorst(outcome_.top1, "top_1", std::greater());
+    keepWorst(outcome_.top5, "top_5", std::greater());
     if (output.at("passed")) return;
-    outcome_.status = Status::Wrong;
+    // An output that could not be compared is not known to be wrong.
+    const bool isWrong = output.at("verdict") == "differs" || outcome_.status == Status::Wrong;
+    outcome_.status = isWrong ? Status::Wrong : Status::Refused;
     outcome_.message +=
         fmt::format("{}output '{}' of {}: {}", outcome_.message.empty() ? "" : "\n",
                     output.at("name").get<std::string>(),
@@ -111,10 +136,20 @@ class Conversion {
 
   /// Invented inputs may not suit the model, and it then has no latency.
   void measure() {
-    const Words data = dataSets_.empty() ? Words() : Words{"--data", dataSets_.front()};
-    const Json report =
-        reportOf(launch(Words{"bench", library_, "--json", "--threads=1", "--seconds=0.2"} + data));
-    if (report.contains("latency_ms")) outcome_.latencyMs = report["latency_ms"].at("p50");
+    Words inputs = sizesAs("dim");
+    if (inputs.empty() && !dataSets_.empty()) inputs = {"--data", dataSets_.front()};
+    const Json report = reportOf(launch(
+        Words{"bench", library_, "--model", job_.model, "--json", "--threads=1", "--seconds=0.2"} +
+        inputs + wordsOf(job_.flags, kBenchGroups)));
+    if (!report.contains("latency_ms")) return;
+    outcome_.latencyMs = report["latency_ms"].at("p50");
+    if (report.contains("onnxruntime"))
+      outcome_.onnxruntimeLatencyMs = report["onnxruntime"].at("latency_ms").at("p50");
+    report.at("dims").get_to(outcome_.dims);
+    for (const Json& input : report.at("inputs")) {
+      if (input.value("shape", Json()).is_array())
+        input["shape"].get_to(outcome_.inputShapes[input.at("name")]);
+    }
   }
 
   void blame(const Finished& process, std::string_view activity) {
@@ -144,10 +179,11 @@ class Conversion {
   ProcessLimits limits_;
   std::vector<fs::path> dataSets_;
   Outcome outcome_;
+  Json inspection_ = Json::object();
 };
 
 Outcome reuseOrConvert(const Job& job, const Settings& settings) {
-  const fs::path folder = settings.output / "models" / job.name;
+  const fs::path folder = settings.folderOf(job);
   const std::string key = keyOf(job);
   std::optional<Outcome> kept = readEntry(folder, key, job);
   if (!kept && settings.cache) {

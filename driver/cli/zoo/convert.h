@@ -12,13 +12,15 @@
 namespace onnx2so::driver::cli::zoo {
 
 struct Settings {
-  /// Absolute. A model's files go into `output / "models" / name`.
+  /// Absolute.
   std::filesystem::path output;
   std::optional<Cache> cache;
   /// For each model.
   std::chrono::seconds timeLimit;
   int64_t memoryLimit;
   int parallelJobs;
+
+  std::filesystem::path folderOf(const Job& job) const { return output / "models" / job.name; }
 };
 
 /// Compiles, verifies and times each model, in processes of its own, and as many at once as the

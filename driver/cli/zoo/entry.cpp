@@ -1,14 +1,20 @@
 #include "driver/cli/zoo/entry.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
-#include <fstream>
 #include <tuple>
 
+#include "codegen/library/staging.h"
 #include "codegen/llvm/cpu.h"
 #include "codegen/llvm/digest.h"
 #include "driver/cli/zoo/json_file.h"
 #include "driver/files.h"
+#include "driver/onnxruntime/api.h"
+#include "driver/own_files.h"
 #include "driver/tensors/tensor_files.h"
+#include "driver/verify/provenance.h"
 #include "ir/error.h"
 
 namespace onnx2so::driver::cli::zoo {
@@ -21,21 +27,6 @@ constexpr const char* kRecordFile = "result.json";
 constexpr const char* kEntryFiles[] = {kLibraryFile, kHeaderFile, kRecordFile};
 constexpr size_t kKeyLength = 64;
 
-/// The hash of the files' bytes, one after another. One that cannot be read counts as empty.
-std::string hashOf(const std::vector<fs::path>& files) {
-  codegen::Digest digest;
-  std::vector<char> block(1 << 18);
-  for (const fs::path& file : files) {
-    std::error_code absent;
-    if (!fs::is_regular_file(file, absent)) continue;
-    for (std::ifstream in(file, std::ios::binary);
-         in.read(block.data(), std::ssize(block)).gcount() > 0;) {
-      digest.add(std::as_bytes(std::span(block).first(in.gcount())));
-    }
-  }
-  return digest.text();
-}
-
 std::string hashOf(const Json& json) {
   codegen::Digest digest;
   const std::string text = toText(json);
@@ -43,7 +34,11 @@ std::string hashOf(const Json& json) {
   return digest.text();
 }
 
-std::string hashOfFile(const fs::path& file) { return hashOf(std::vector{file}); }
+std::string hashOfFile(const fs::path& file) { return hashOfFiles({&file, 1}); }
+
+std::string hashOfProducts(const fs::path& folder) {
+  return hashOfFiles(std::vector{folder / kLibraryFile, folder / kHeaderFile});
+}
 
 /// This build of the compiler, and the CPU that it compiles for and compares on.
 Json surroundings() {
@@ -69,10 +64,21 @@ std::map<std::string, std::string> otherInputsOf(const Job& job) {
 }
 
 bool hasSameExternalData(const Json& record, const Job& job) {
-  std::vector<fs::path> files{job.model};
-  for (const std::string& location : record.at("data_files").get<std::vector<std::string>>())
-    files.push_back(job.model.parent_path() / location);
-  return files.size() == 1 || record.at("source_blake3") == hashOf(files);
+  const auto locations = record.at("data_files").get<std::vector<std::string>>();
+  return locations.empty() || record.at("source_blake3") == hashOfModel(job.model, locations);
+}
+
+/// Half a file, left by an interrupt, could not be told from one that onnx2so did not write.
+bool copyWhole(const fs::path& from, const fs::path& to) {
+  try {
+    const codegen::Staging staging(to);
+    std::error_code error;
+    if (fs::copy_file(from, staging.pathOf("copy"), error))
+      staging.publish(staging.pathOf("copy"), to);
+    return !error;
+  } catch (const CompileError&) {
+    return false;
+  }
 }
 
 /// A link takes no time or room, and the compiler replaces files instead of changing them.
@@ -82,8 +88,26 @@ void copyEntry(const fs::path& from, const fs::path& to) {
   for (const char* name : kEntryFiles) {
     fs::remove(to / name, error);
     fs::create_hard_link(from / name, to / name, error);
-    if (error) fs::copy_file(from / name, to / name, error);
+    if (error && !copyWhole(from / name, to / name)) return;
   }
+}
+
+bool isKey(const std::string& name) {
+  return name.size() == kKeyLength && name.find_first_not_of("0123456789abcdef") == name.npos;
+}
+
+/// Closes a folder to other users. Fails if it is not this user's own.
+bool makePrivate(const fs::path& folder) {
+  struct stat status{};
+  return lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == geteuid() && chmod(folder.c_str(), S_IRWXU) == 0;
+}
+
+void createPrivateFolders(const fs::path& folder) {
+  std::error_code error;
+  if (folder.empty() || fs::exists(folder, error) || error) return;
+  createPrivateFolders(folder.parent_path());
+  mkdir(folder.c_str(), S_IRWXU);
 }
 
 }  // namespace
@@ -91,7 +115,8 @@ void copyEntry(const fs::path& from, const fs::path& to) {
 std::string keyOf(const Job& job) {
   static const Json fixed = surroundings();
   return hashOf(Json{fixed, fs::path(job.name).filename().string(), job.flags,
-                     hashOfFile(job.model), otherInputsOf(job)});
+                     hashOfFile(job.model), otherInputsOf(job),
+                     job.flags.contains("against") ? ort::version() : ""});
 }
 
 std::optional<Outcome> readEntry(const fs::path& folder, const std::string& key, const Job& job) {
@@ -99,8 +124,7 @@ std::optional<Outcome> readEntry(const fs::path& folder, const std::string& key,
   try {
     explainingJson([&] {
       const Json record = readJson(folder / kRecordFile);
-      if (record.at("key") == key &&
-          record.at("blake3") == hashOf(std::vector{folder / kLibraryFile, folder / kHeaderFile}) &&
+      if (record.at("key") == key && record.at("blake3") == hashOfProducts(folder) &&
           hasSameExternalData(record, job)) {
         outcome = outcomeFrom(record.at("outcome"));
       }
@@ -113,26 +137,46 @@ std::optional<Outcome> readEntry(const fs::path& folder, const std::string& key,
 
 void writeEntry(const fs::path& folder, const std::string& key, const Outcome& outcome,
                 const Json& build) {
-  writeFile(folder / kRecordFile,
-            toText({{"key", key},
-                    {"blake3", hashOf(std::vector{folder / kLibraryFile, folder / kHeaderFile})},
-                    {"source_blake3", build.at("source_blake3")},
-                    {"data_files", build.at("data_files")},
-                    {"outcome", toJson(outcome)}}));
+  writeFile(folder / kRecordFile, toText({{"key", key},
+                                          {"blake3", hashOfProducts(folder)},
+                                          {"source_blake3", build.at("source_blake3")},
+                                          {"data_files", build.at("data_files")},
+                                          {"outcome", toJson(outcome)}}));
+}
+
+void refuseToReplaceOthersIn(const fs::path& folder) {
+  refuseToReplaceOthers(folder / kLibraryFile, OwnFile::Library);
+  refuseToReplaceOthers(folder / kHeaderFile, OwnFile::Header);
+  refuseToReplaceOthers(folder / kRecordFile, OwnFile::ZooResult);
 }
 
 void removeEntry(const fs::path& folder) {
   for (const char* name : kEntryFiles) fs::remove(folder / name);
 }
 
+Cache::Cache(fs::path folder, int64_t mostBytes)
+    : folder_(std::move(folder)), mostBytes_(mostBytes) {
+  createPrivateFolders(folder_);
+  std::error_code error;
+  // The user may have named a folder that serves others too, such as /tmp.
+  bool holdsOnlyEntries = true;
+  for (fs::directory_iterator entry(folder_, error); entry != end(entry); entry.increment(error))
+    holdsOnlyEntries &= isKey(entry->path().filename()) && makePrivate(entry->path());
+  const bool isShared =
+      (fs::status(folder_, error).permissions() & fs::perms::sticky_bit) != fs::perms::none;
+  if (holdsOnlyEntries && !isShared) makePrivate(fs::canonical(folder_, error));
+}
+
 void Cache::fetch(const std::string& key, const fs::path& to) const {
+  if (!makePrivate(folder_ / key)) return;
   std::error_code absent;
   fs::last_write_time(folder_ / key, fs::file_time_type::clock::now(), absent);
   if (!absent) copyEntry(folder_ / key, to);
 }
 
 void Cache::store(const std::string& key, const fs::path& from) const {
-  copyEntry(from, folder_ / key);
+  createPrivateFolders(folder_ / key);
+  if (makePrivate(folder_ / key)) copyEntry(from, folder_ / key);
   trim();
 }
 
@@ -141,7 +185,7 @@ void Cache::trim() const {
   std::error_code gone;
   int64_t total = 0;
   for (fs::directory_iterator entry(folder_, gone); entry != end(entry); entry.increment(gone)) {
-    if (entry->path().filename().string().size() != kKeyLength) continue;
+    if (!isKey(entry->path().filename())) continue;
     int64_t bytes = 0;
     for (const char* name : kEntryFiles)
       bytes +=

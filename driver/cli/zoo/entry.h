@@ -25,14 +25,19 @@ std::optional<Outcome> readEntry(const std::filesystem::path& folder, const std:
 /// Makes an entry of a folder that has the library. `build` is the library's manifest.
 void writeEntry(const std::filesystem::path& folder, const std::string& key, const Outcome& outcome,
                 const Json& build);
+/// Throws FileError if a file in `folder` has the name of an entry's, but onnx2so did not write it.
+void refuseToReplaceOthersIn(const std::filesystem::path& folder);
 void removeEntry(const std::filesystem::path& folder);
 
 /// Entries by key. Any number of processes may share one: an entry is checked after it has been
 /// taken, so one that is damaged, half written or being removed is only a miss.
+///
+/// A library holds its model's weights, so only the user who made an entry can open its folder. Nor
+/// is another user's entry taken, since a library is code.
 class Cache {
  public:
-  Cache(std::filesystem::path folder, int64_t mostBytes)
-      : folder_(std::move(folder)), mostBytes_(mostBytes) {}
+  /// Makes the folder, or closes what is in it already to other users.
+  Cache(std::filesystem::path folder, int64_t mostBytes);
 
   /// Puts the files of the entry for `key`, if there is one, into `to`.
   void fetch(const std::string& key, const std::filesystem::path& to) const;

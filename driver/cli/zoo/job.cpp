@@ -14,7 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kManifestVersion = 1;
-constexpr OptionGroup kFlagGroups[] = {kCodeGroup, kShapeGroup, kGraphGroup, kToleranceGroup};
+constexpr OptionGroup kFlagGroups[] = {kCodeGroup, kShapeGroup, kGraphGroup, kToleranceGroup,
+                                       kComparingGroup};
 
 std::string longNameOf(const Option& option) { return split(option.names, ",").front(); }
 
@@ -134,6 +135,9 @@ void readManifest(const Json& manifest, Flags flags, JobList& jobs) {
 std::span<const OptionGroup> flagGroups() { return kFlagGroups; }
 
 Flags flagsIn(const Arguments& arguments) {
+  // A mistake in these would otherwise show only once each model has been compiled.
+  isAgainstOnnxruntime(arguments);
+  parseSizes(arguments.values("size"));
   Flags flags;
   for (const OptionGroup& group : kFlagGroups) {
     for (const Option& option : group.options) {

@@ -7,14 +7,17 @@
 #include <string>
 #include <vector>
 
-#include "driver/cli/arguments.h"
+#include "driver/cli/comparison_options.h"
 
 namespace onnx2so::driver::cli::zoo {
 
-/// The values of compile's options, by long name.
+inline constexpr Option kComparingOptions[] = {kAgainstOption, kSizeOption};
+inline constexpr OptionGroup kComparingGroup{"Comparing and timing", kComparingOptions};
+
+/// The values of the options of compile and verify, by long name.
 using Flags = std::map<std::string, std::vector<std::string>>;
 
-/// Those of `arguments` that a model can be compiled with.
+/// Those of `arguments` that a model can be converted with.
 Flags flagsIn(const Arguments& arguments);
 /// Those of `flags` that are in `groups`, as words of a command line.
 std::vector<std::string> wordsOf(const Flags& flags, std::span<const OptionGroup> groups);

@@ -20,7 +20,12 @@ constexpr std::pair<const char*, std::optional<double> Outcome::*> kFigures[] = 
     {"library_bytes", &Outcome::libraryBytes},
     {"compile_seconds", &Outcome::compileSeconds},
     {"latency_ms", &Outcome::latencyMs},
-    {"largest_error", &Outcome::largestError}};
+    {"largest_error", &Outcome::largestError},
+    {"error_in_norm", &Outcome::errorInNorm},
+    {"cosine", &Outcome::cosine},
+    {"top_1", &Outcome::top1},
+    {"top_5", &Outcome::top5},
+    {"onnxruntime_latency_ms", &Outcome::onnxruntimeLatencyMs}};
 
 }  // namespace
 
@@ -33,7 +38,9 @@ Json toJson(const Outcome& outcome) {
                {"status", nameOf(outcome.status)},
                {"flags", outcome.flags},
                {"missing_operators", outcome.missingOperators},
-               {"reused", outcome.reused}};
+               {"reused", outcome.reused},
+               {"dims", outcome.dims},
+               {"input_shapes", outcome.inputShapes}};
   for (const auto& [key, field] : kTexts)
     json[key] = (outcome.*field).empty() ? Json() : Json(outcome.*field);
   for (const auto& [key, field] : kFigures)
@@ -52,6 +59,8 @@ Outcome outcomeFrom(const Json& json) {
                   .missingOperators = json.value("missing_operators", std::vector<std::string>()),
                   .reused = json.value("reused", false)};
   const auto has = [&](const char* key) { return json.contains(key) && !json[key].is_null(); };
+  if (has("dims")) json["dims"].get_to(outcome.dims);
+  if (has("input_shapes")) json["input_shapes"].get_to(outcome.inputShapes);
   for (const auto& [key, field] : kTexts) {
     if (has(key)) outcome.*field = json[key];
   }

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "driver/cli/report.h"
+#include "driver/verify/input_sizes.h"
 
 namespace onnx2so::driver::cli::zoo {
 
@@ -20,9 +22,15 @@ struct Outcome {
   std::string knownFailure{};
   std::vector<std::string> flags{};
   std::vector<std::string> missingOperators{};
-  /// "stored" or "interpreter", once it has been compared.
+  /// "stored", "interpreter" or "onnxruntime", once it has been compared.
   std::string reference{};
   std::optional<double> libraryBytes{}, compileSeconds{}, latencyMs{}, largestError{};
+  /// The worst among its outputs.
+  std::optional<double> errorInNorm{}, cosine{}, top1{}, top5{};
+  std::optional<double> onnxruntimeLatencyMs{};
+  /// What the latencies were measured at: the dynamic dimensions, and each tensor input's shape.
+  Sizes dims{};
+  std::map<std::string, std::vector<int64_t>> inputShapes{};
   /// Whether it was found in the output or the cache.
   bool reused = false;
 

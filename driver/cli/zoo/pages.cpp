@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "driver/cli/comparison_options.h"
 #include "driver/cli/zoo/summary.h"
 #include "driver/error.h"
 
@@ -74,6 +75,36 @@ Cell figure(std::optional<double> value, std::string (*show)(double)) {
   return {value ? show(*value) : "", "figure", value};
 }
 
+Cell latency(std::optional<double> milliseconds) {
+  return figure(milliseconds, [](double ms) { return durationText(ms / 1e3); });
+}
+
+Cell error(std::optional<double> value) {
+  return figure(value, [](double amount) { return fmt::format("{:.2g}", amount); });
+}
+
+/// The dynamic dimensions or, if there are none, the shapes of the inputs.
+std::string sizesOf(const Outcome& outcome) {
+  if (!outcome.dims.empty()) return textOf(outcome.dims);
+  std::vector<std::string> shapes;
+  for (const auto& [name, shape] : outcome.inputShapes)
+    shapes.push_back(fmt::format("{}={}", name, fmt::join(shape, "x")));
+  return fmt::to_string(fmt::join(shapes, ", "));
+}
+
+/// Leaves out the columns with these headings if no row has anything in them.
+void dropIfEmpty(Section& section, std::initializer_list<std::string_view> headings) {
+  for (const std::string_view heading : headings) {
+    const auto column =
+        std::ranges::find(section.headings, heading, &Cell::text) - section.headings.begin();
+    if (std::ranges::any_of(section.rows,
+                            [&](const auto& row) { return row[column].value.has_value(); }))
+      continue;
+    section.headings.erase(section.headings.begin() + column);
+    for (std::vector<Cell>& row : section.rows) row.erase(row.begin() + column);
+  }
+}
+
 std::vector<Cell> rowOf(const Outcome& outcome) {
   const std::string allowance = outcome.knownFailure.empty() ? ""
                                 : outcome.passed()           ? "listed as a known failure: "
@@ -85,8 +116,13 @@ std::vector<Cell> rowOf(const Outcome& outcome) {
           figure(outcome.libraryBytes,
                  [](double bytes) { return sizeText(static_cast<uint64_t>(bytes)); }),
           figure(outcome.compileSeconds, durationText),
-          figure(outcome.latencyMs, [](double ms) { return durationText(ms / 1e3); }),
-          figure(outcome.largestError, [](double error) { return fmt::format("{:.2g}", error); }),
+          latency(outcome.latencyMs),
+          latency(outcome.onnxruntimeLatencyMs),
+          {sizesOf(outcome)},
+          error(outcome.largestError),
+          error(outcome.errorInNorm),
+          figure(outcome.cosine, [](double cosine) { return fmt::format("{:.7f}", cosine); }),
+          figure(outcome.top1, [](double share) { return fmt::format("{:.4g}%", 100 * share); }),
           {outcome.message + allowance + outcome.knownFailure, "message"}};
 }
 
@@ -107,12 +143,18 @@ std::vector<Section> sectionsOf(const Summary& summary) {
                   {"Size", "figure"},
                   {"Compile time", "figure"},
                   {"Latency", "figure"},
+                  {"onnxruntime", "figure"},
+                  {"At sizes"},
                   {"Largest error", "figure"},
+                  {"Error in norm", "figure"},
+                  {"Cosine", "figure"},
+                  {"Top-1", "figure"},
                   {"Message"}}};
   std::vector<Outcome> outcomes = summary.outcomes;
   std::ranges::stable_sort(
       outcomes, {}, [](const Outcome& o) { return std::pair(!o.failsTheRun(), o.passed()); });
   std::ranges::transform(outcomes, std::back_inserter(models.rows), rowOf);
+  dropIfEmpty(models, {"onnxruntime", "Top-1"});
 
   std::vector sections{regressions, missing, models};
   std::erase_if(sections, [](const Section& section) { return section.rows.empty(); });

@@ -25,7 +25,9 @@ std::string regressionOf(const Outcome& before, const Outcome& now,
     return fmt::format("its library grew from {} to {}", sizeText(static_cast<uint64_t>(oldBytes)),
                        sizeText(static_cast<uint64_t>(bytes)));
   }
-  if (slowdown && before.latencyMs && now.latencyMs &&
+  // Older reports do not say at which sizes they were timed.
+  const bool hasSameSizes = before.inputShapes.empty() || before.inputShapes == now.inputShapes;
+  if (slowdown && hasSameSizes && before.latencyMs && now.latencyMs &&
       *now.latencyMs > *before.latencyMs * *slowdown) {
     return fmt::format("its latency rose from {} to {}", durationText(*before.latencyMs / 1e3),
                        durationText(*now.latencyMs / 1e3));
