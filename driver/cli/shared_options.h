@@ -48,8 +48,8 @@ inline constexpr Option kCodeOptions[] = {
 };
 
 inline constexpr Option kToleranceOptions[] = {
-    {"rtol", "R", "the error allowed, as a share of its row's peak (default for f32: 3e-4)"},
-    {"atol", "A", "the error allowed besides (default: 1e-5)"},
+    {"rtol", "R", "the error allowed, as a share of an element or of the terms behind it"},
+    {"atol", "A", "the error allowed besides (default: at most 1e-5)"},
 };
 
 inline constexpr OptionGroup kShapeGroup{"Shapes", kShapeOptions};

@@ -20,15 +20,6 @@ std::vector<std::string> nodesOf(const Function& function) {
   return names;
 }
 
-/// A cast to an integer that does not round first only converts, as for a mask or a label.
-bool quantises(Scalar part) {
-  if (!part.is(Arithmetic::Cast) || byteSize(part.type()) > 1) return false;
-  if (isFloat(part.type())) return isFloat(part.argument(0).type());
-  bool rounds = false;
-  forEachPart(part, [&](Scalar inner) { rounds |= inner.is(Arithmetic::Round); });
-  return rounds;
-}
-
 }  // namespace
 
 std::map<std::string, int64_t> operationCounts(const Module& module) {
@@ -44,16 +35,6 @@ int64_t constantBytes(const Module& module) {
     if (op.is<Constant>()) bytes += op.tensorType().storedBytes().value();
   });
   return bytes;
-}
-
-bool quantisesActivations(const Module& module) {
-  bool found = false;
-  forEachOperationIn(module, [&](const Operation& op) {
-    const auto* map = op.as<Map>();
-    if (map == nullptr || std::ranges::all_of(op.operands, &Operation::is<Constant>)) return;
-    forEachPart(map->body, [&](Scalar part) { found |= quantises(part); });
-  });
-  return found;
 }
 
 std::vector<std::vector<std::string>> kernelNodes(const Module& module) {

@@ -17,10 +17,6 @@ std::map<std::string, int64_t> operationCounts(const ir::Module& module);
 /// The size of the constants as their layouts store them, with any padding.
 int64_t constantBytes(const ir::Module& module);
 
-/// Whether it turns floats that it computes into codes of 8 bits or fewer, as a network with
-/// quantised activations does. Quantised weights alone do not count.
-bool quantisesActivations(const ir::Module& module);
-
 /// For each call of a kernel in `main`, the names of the model's nodes that it computes.
 std::vector<std::vector<std::string>> kernelNodes(const ir::Module& module);
 
