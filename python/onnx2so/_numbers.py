@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from enum import IntEnum
 from typing import Any
 
@@ -33,10 +34,8 @@ def _family_of_objects(objects: NDArray[Any]) -> Family:
 
 
 def _limits_of(dtype: np.dtype[Any]) -> Any:
-    if dtype.type.__module__ == "ml_dtypes":
-        import ml_dtypes as owner
-    else:
-        owner = np
+    """NumPy and ml_dtypes each describe their own types."""
+    owner = sys.modules[dtype.type.__module__]
     return owner.finfo(dtype) if _family_of(dtype) == Family.FLOAT else owner.iinfo(dtype)
 
 
@@ -72,7 +71,7 @@ def _as_floats(subject: str, found: NDArray[Any], dtype: np.dtype[Any]) -> NDArr
 
 
 def array_of_numbers(subject: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A dense array of `value`. Raises RunError, which names `subject`, if `dtype` cannot hold it."""
+    """A dense array of `value`. If `dtype` cannot hold it, a RunError names `subject`."""
     try:
         found = np.asarray(value)
     except ValueError as error:
