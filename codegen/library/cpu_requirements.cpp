@@ -54,7 +54,7 @@ constexpr CpuFeature kX86Features[] = {
     {"avx512bitalg", Cpuid7Ecx, bit(12), "^VP(OPCNT[BW]|SHUFBIT)"},
     {"avx512vpopcntdq", Cpuid7Ecx, bit(14), "^VPOPCNT[DQ]"},
     {"avx512bf16", Cpuid7Subleaf1Eax, bit(5), "^V.*BF16.*Z"},
-    {"avx512fp16", Cpuid7Edx, bit(23), "^V(MOV(W|SH)|.*[PS]H[XZ2])"},
+    {"avx512fp16", Cpuid7Edx, bit(23), "^V(MOVW|.*[PS]H[XZ2])"},
     {"gfni", Cpuid7Ecx, bit(8), "GF2P8"},
     {"avxvnni", Cpuid7Subleaf1Eax, bit(4), "^VPDP(BUSD|WSSD)S?[Yr]"},
     {"avxifma", Cpuid7Subleaf1Eax, bit(23), "^VPMADD52[HL]UQ[Yr]"},

@@ -171,7 +171,7 @@ def test_dot_products_are_required_where_they_are_used(mixed):
 def test_another_assembler_finds_no_instruction_beyond_the_required_features(mixed, cpu):
     printed = cli(mixed / "model.onnx", "--cpu", cpu).stdout
     features = re.search(r"any CPU with (.*)\.", printed)[1].split(", ")
-    assert not {"sse4a", "avx512bitalg", "avx512vpopcntdq"} & set(features)
+    assert not {"sse4a", "avx512bitalg", "avx512vpopcntdq", "avx512fp16"} & set(features)
     spelt = [re.sub(r"(avx|avx512)(vnni|vbmi2|bf16|fp16)$", r"\1_\2", name) for name in features]
     cli(mixed / "model.onnx", "--cpu", cpu, "--emit", "asm", "-o", "kernels.s")
     subprocess.run(["as", "-march=" + "+".join(["generic64", *spelt]), "kernels.s"], check=True)
