@@ -23,7 +23,7 @@ from tools.conformance.workers import run_all
 
 LEVELS = (3, 0, 3, 1, 3, 2)
 SECONDS_PER_GRAPH = 300
-CRASH, ORACLE_CRASH = "crashes", "skipped, since onnxruntime fails on it"
+CRASH = "crashes"
 FAULTS = (Finding.WRONG, Finding.REFUSED, CRASH)
 
 
@@ -50,7 +50,7 @@ def try_seed(folder, name):
     """The reason is the finding, and on a second line what is known of it."""
     graph, level = graph_of(int(name)), LEVELS[int(name) % len(LEVELS)]
     judgement = judge(graph, level)
-    if judgement.finding in (Finding.AGREES, Finding.EXPLAINED):
+    if judgement.finding in (Finding.AGREES, Finding.EXPLAINED, Finding.SKIPPED):
         return Outcome(Verdict.PASSES, judgement.finding)
     graph = shrink(graph, lambda smaller: judge(smaller, level).finding == judgement.finding)
     save(graph, folder / name)
@@ -74,7 +74,7 @@ def findings_of(seeds, jobs, folder):
     ):
         if outcome.verdict == Verdict.CRASHES:
             ((_, alone),) = run_all([name], try_oracle, 1, SECONDS_PER_GRAPH)
-            yield name, CRASH if alone.passes else ORACLE_CRASH, outcome.reason
+            yield name, CRASH if alone.passes else Finding.SKIPPED, outcome.reason
         else:
             yield name, *outcome.reason.partition("\n")[::2]
 

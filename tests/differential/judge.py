@@ -36,6 +36,8 @@ EXACT = set(
     Relu Reshape ReverseSequence Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose
     Trilu Unique Unsqueeze Where""".split()  # noqa: SIM905
 )
+# onnxruntime approximates these to a few units in the last place of 1, however small they are.
+APPROXIMATE = {"Erf", "Gelu", "GRU", "LSTM", "Mish", "RNN", "Sigmoid", "Tanh"}
 # These keep their float16 operands, since their attributes or subgraphs name the type.
 TYPED = {"Cast", "CastLike", "EyeLike", "If", "Loop", "Scan", "QuantizeLinear", "DequantizeLinear"}
 
@@ -43,6 +45,7 @@ TYPED = {"Cast", "CastLike", "EyeLike", "If", "Loop", "Scan", "QuantizeLinear", 
 class Finding(StrEnum):
     AGREES = "agrees with onnxruntime"
     EXPLAINED = "differs by rounding, or where the reference agrees with us"
+    SKIPPED = "skipped, since onnxruntime fails on it"
     UNDECIDED = "differs where the oracles differ too"
     REFUSED = "refused"
     WRONG = "wrong"
@@ -75,8 +78,11 @@ def widened(dtype):
 def disturbed(array, dtype, random):
     """`array` as another order of evaluation might leave a value of `dtype`. A huge value may then
     overflow, or fail to."""
-    if random is None or array.dtype.kind != "f":
+    if random is None or (array.dtype.kind != "f" and array.dtype.itemsize < 8):
         return array
+    if array.dtype.kind != "f":  # Both oracles take some integers through double.
+        noise = random.integers(0, 1024, array.shape).astype(array.dtype)
+        return np.where(abs(array.astype("d")) > 2**53, array ^ noise, array)
     info, noise = np.finfo(widened(array.dtype)), random.uniform(-1, 1, array.shape)
     noisy = array * (1 + NOISE_IN_ULPS[dtype.name] * np.finfo(dtype).eps * noise)
     noisy += np.sign(array) * np.round(noise) * info.smallest_subnormal
@@ -96,6 +102,8 @@ class Stepwise:
 
     @staticmethod
     def _typing_of(step):
+        if step.operators == "Resize":  # Its integers are rounded floats.
+            return lambda dtype: np.dtype("f") if dtype.itemsize < 8 else dtype
         widens_input = step.operators == "Cast" or not TYPED & set(step.operators.split("+"))
         return widened if widens_input else lambda dtype: dtype
 
@@ -124,7 +132,12 @@ class Stepwise:
                 for v in step.inputs
             }
             for value, array in zip(step.outputs, session.run(None, feed), strict=True):
-                arrays[value] = disturbed(array, value.dtype, noise)
+                array = disturbed(array, value.dtype, noise)
+                if noise and step.operators in APPROXIMATE:
+                    array = array + noise.uniform(-2e-7, 2e-7, array.shape).astype(array.dtype)
+                arrays[value] = np.asarray(
+                    array if value.dtype.kind == "f" or array.dtype.kind != "f" else np.rint(array)
+                )
         return [arrays[value].astype(value.dtype) for value in self.graph.outputs]
 
 
@@ -181,21 +194,19 @@ def judge_feed(graph, which, found, expected):
 def judge(graph, level):
     """The worst finding over the graph's feeds, for a library that is compiled at `level`."""
     model = graph.model()
-    theirs = oracle(model.SerializeToString())
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        np.errstate(all="ignore"),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")
+    feeds = [graph.feed(which) for which in range(graph.feed_count)]
+    try:
+        theirs = oracle(model.SerializeToString())
+        expected = [theirs.run(None, feed) for feed in feeds]
+    except Exception:
+        return Judgement(Finding.SKIPPED)
+    with tempfile.TemporaryDirectory() as folder:
         try:
             library = onnx2so.compile(model, Path(folder) / "m.so", opt_level=level, cpu="native")
             ours = onnx2so.load(library)
-            judgements = []
-            for which in range(graph.feed_count):
-                feed = graph.feed(which)
-                expected = theirs.run(None, feed)
-                judgements.append(judge_feed(graph, which, ours.run(None, feed), expected))
+            found = [ours.run(None, feed) for feed in feeds]
         except onnx2so.Error as error:
             return Judgement(Finding.REFUSED, str(error))
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        judgements = [judge_feed(graph, k, found[k], expected[k]) for k in range(len(feeds))]
     return max(judgements, key=lambda judgement: SEVERITY(judgement.finding))

@@ -61,7 +61,9 @@ TEST(Winograd, BothTransformsAreComputedInBlocks) {
   for (const auto& op : module.main->body.operations) {
     if (isTiled(anchorOf(*op))) anchors.push_back(anchorOf(*op));
   }
-  EXPECT_EQ(anchors, (std::vector{Anchor::Block, Anchor::Contraction, Anchor::Block}));
+  // The first is the direct method, on which the last falls back.
+  EXPECT_EQ(anchors,
+            (std::vector{Anchor::Window, Anchor::Block, Anchor::Contraction, Anchor::Block}));
 }
 
 TEST(Winograd, KeepsTheValues) {

@@ -117,6 +117,11 @@ def pool(g):
     if kind == "MaxPool" and has_nan(x):
         raise Unsuitable  # In both oracles, whether it wins depends on where in the window it lies.
     taps, attributes = window(g, x)
+    if "auto_pad" in attributes:
+        # With longer strides the padding is negative, which each oracle treats in ways of its own.
+        attributes["strides"] = [
+            min(*pair) for pair in zip(attributes["strides"], taps, strict=True)
+        ]
     attributes |= {"count_include_pad": g.pick(0, 1), "p": g.pick(1, 2, 3)}
     rounds_up = int("pads" in attributes and g.chance(0.3))
     outputs = 2 if kind == "MaxPool" and g.chance(0.2) else 1
@@ -188,7 +193,10 @@ def row_norm(g):
 
 
 def recurrent(g):
+    """onnxruntime's gates turn a NaN into a number, and the reference runs few of these layers."""
     x = g.tensor(("float32", "float32", "float16"), [3], lambda v: all(map(least, v.shape)))
+    if not all((abs(array) < 1e30).all() for array in x.arrays):
+        raise Unsuitable
     kind, gates = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
     direction, hidden = g.pick("forward", "reverse", "bidirectional"), g.pick(2, 5, 16)
     count = 1 + (direction == "bidirectional")
