@@ -73,21 +73,21 @@ Results importAttention(OnnxNode& node) {
   node.keepHalves({kPastKey, kPastValue});
   const Tensor query = headsOf(node, kQuery, "q_num_heads");
   const Tensor keys = withPast(node, kKey, kPastKey), values = withPast(node, kValue, kPastValue);
-  const DType type = query.element(), wide = accumulatorOf(type);
+  const DType type = query.element();
   const DType precision =
-      node.has("softmax_precision") ? accumulatorOf(node.elementType("softmax_precision")) : wide;
+      node.has("softmax_precision") ? accumulatorOf(node.elementType("softmax_precision")) : type;
 
   const Tensor scores = scoresOf(query, keys, scaleOf(node));
   const Tensor capped = softCapped(scores, node.real("softcap"));
   const Tensor logits = logitsOf(node, capped);
-  const Tensor weights = cast(softmaxOfVisible(cast(logits, precision)), wide);
-  Tensor y = cast(weightedSums(weights, values), type);
+  const Tensor weights = cast(softmaxOfVisible(cast(logits, precision)), type);
+  Tensor y = weightedSums(weights, values);
   if (node.input(kQuery).rank() == 3) y = mergeHeads(y);
 
   const Tensor stages[] = {scores, capped, logits, weights};
   const int64_t shown = node.integer("qk_matmul_output_mode");
   if (shown < 0 || shown >= std::ssize(stages)) fail("'qk_matmul_output_mode' cannot be {}", shown);
-  return {y, keys, values, cast(stages[shown], type)};
+  return {y, keys, values, stages[shown]};
 }
 
 /// `x` after the graph in the attribute `name`, if there is one.
@@ -105,13 +105,13 @@ Tensor modified(OnnxNode& node, std::string_view name, Tensor x) {
 
 Results importFlexAttention(OnnxNode& node) {
   const Tensor query = node.inputOfRank(kQuery, 4);
-  const DType wide = accumulatorOf(query.element());
+  const DType type = query.element();
   const DType precision =
-      node.has("softmax_precision") ? node.elementType("softmax_precision") : wide;
+      node.has("softmax_precision") ? node.elementType("softmax_precision") : type;
   const Tensor scores = cast(scoresOf(query, node.inputOfRank(kKey, 4), scaleOf(node)), precision);
   const Tensor weights =
       modified(node, "prob_mod", softmax(modified(node, "score_mod", scores), {3}));
-  return {cast(weightedSums(cast(weights, wide), node.inputOfRank(kValue, 4)), query.element())};
+  return {weightedSums(cast(weights, type), node.inputOfRank(kValue, 4))};
 }
 
 /// Without positions, the tables are the angles themselves.

@@ -122,7 +122,7 @@ Tensor addOverlaps(ir::Builder& builder, Shape shape, const std::vector<Overlap>
       source.push_back(overlaps[k].source(out[2 + k], which[k]));
       exists = exists & overlaps[k].exists(out[2 + k], which[k]);
     }
-    const Scalar value = widen(part(out, linearize(tap, taps), source));
+    const Scalar value = part(out, linearize(tap, taps), source);
     return guard(exists, value, like(value, 0));
   });
 }
@@ -156,7 +156,7 @@ Results importConvTranspose(OnnxNode& node) {
     return parts(join({{out[0], (group * (tapCount - 1) + tap) * outputs + out[1]}, source}));
   };
   const Tensor sum = addOverlaps(node.builder(), {x.dim(0), outputs * groups}, overlaps, part);
-  return {withBias(node, cast(sum, x.element()))};
+  return {withBias(node, sum)};
 }
 
 /// How many places a window takes along each axis of an image.
@@ -194,7 +194,7 @@ Results importCol2Im(OnnxNode& node) {
   const auto part = [&](const Point& out, Index tap, const Point& source) {
     return x({out[0], out[1] * tapCount + tap, linearize(source, counts)});
   };
-  return {cast(addOverlaps(node.builder(), {x.dim(0), channels}, overlaps, part), x.element())};
+  return {addOverlaps(node.builder(), {x.dim(0), channels}, overlaps, part)};
 }
 
 /// What each tap of a deformable convolution reads: [batch, channels, taps, spatial...]. The
@@ -209,7 +209,7 @@ Tensor deformedColumns(OnnxNode& node, Tensor x, const Shape& taps) {
                               "'offset_group' must divide the number of channels");
   const auto perTap = [&](int which, Index depth) {
     const Shape shape = join({{x.dim(0), tapCount * groups * depth}, sizes});
-    return reshape(widen(node.inputOfShape(which, shape)),
+    return reshape(node.inputOfShape(which, shape),
                    join({{x.dim(0), groups, tapCount, depth}, sizes}));
   };
   const Tensor offsets = perTap(2, rank);
@@ -248,12 +248,11 @@ Results importDeformConv(OnnxNode& node) {
   node.builder().requireEqual(filters.dim(1) * groups, x.dim(1), misfit(filters, groups, x));
   const Tensor columns = deformedColumns(node, x, taps);
   const Index tapCount = columns.dim(2);
-  const Tensor y =
-      conv(reshape(columns, join({{x.dim(0), x.dim(1) * tapCount}, from(columns.shape(), 3)})),
-           reshape(widen(filters),
-                   join({{filters.dim(0), filters.dim(1) * tapCount}, Shape(taps.size(), 1)})),
-           std::vector<ir::WindowAxis>(taps.size()), groups);
-  return {withBias(node, cast(y, x.element()), 3)};
+  const Tensor y = conv(
+      reshape(columns, join({{x.dim(0), x.dim(1) * tapCount}, from(columns.shape(), 3)})),
+      reshape(filters, join({{filters.dim(0), filters.dim(1) * tapCount}, Shape(taps.size(), 1)})),
+      std::vector<ir::WindowAxis>(taps.size()), groups);
+  return {withBias(node, y, 3)};
 }
 
 /// Whether `value` comes from finite constants through a few maps, as decoded weights do.

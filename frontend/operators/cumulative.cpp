@@ -17,15 +17,15 @@ Results importCumulative(OnnxNode& node) {
 
   ir::SerialBuilder s(node.builder(), {x}, range(x.shape(), 0, axis));
   const ir::Buffer y = s.result(x.element(), x.shape());
-  const ir::Buffer totals = s.local(accumulatorOf(x.element()), isOneRow ? Shape() : across);
+  const ir::Buffer totals = s.local(x.element(), isOneRow ? Shape() : across);
   totals.fill(identityOf(kCombiner, totals.element()));
   s.loop(x.dim(axis), [&](Index step) {
     s.loops(across, [&](const Point& inner) {
       const Point at = join({s.point(), {reverse ? x.dim(axis) - 1 - step : step}, inner});
       const Point which = isOneRow ? Point() : inner;
-      if (exclusive) y.store(at, cast(totals(which), x.element()));
-      totals.store(which, apply(kCombiner, totals(which), widen(x(at))));
-      if (!exclusive) y.store(at, cast(totals(which), x.element()));
+      if (exclusive) y.store(at, totals(which));
+      totals.store(which, apply(kCombiner, totals(which), x(at)));
+      if (!exclusive) y.store(at, totals(which));
     });
   });
   return Results(s.finish());

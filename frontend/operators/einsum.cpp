@@ -246,7 +246,7 @@ class Contraction {
       // No element is used twice in a sum, so tiling would gain nothing.
       const auto term = [&](const Point& out, const Point& along) {
         const auto at = [&](const Factor& factor) {
-          return widen(factor.tensor(picked(join({out, along}), labels + depth, factor.labels)));
+          return factor.tensor(picked(join({out, along}), labels + depth, factor.labels));
         };
         return at(a) * at(b);
       };
@@ -268,13 +268,9 @@ class Contraction {
 };
 
 Results importEinsum(OnnxNode& node) {
-  std::vector<Tensor> inputs = node.inputs();
-  const DType type = inputs.front().element();
-  if (inputs.size() > 2) {
-    for (Tensor& input : inputs) input = widen(input);
-  }
+  const std::vector<Tensor> inputs = node.inputs();
   const Equation equation = parseEquation(node.text("equation"), inputs);
-  return {cast(Contraction(equation, inputs).evaluate(), type)};
+  return {Contraction(equation, inputs).evaluate()};
 }
 
 constexpr Operator kOperators[] = {

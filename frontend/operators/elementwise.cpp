@@ -118,7 +118,7 @@ Scalar integerPower(Scalar base, Scalar exponent) {
 Scalar pow(Elements e) {
   const Scalar base = e[0], exponent = e[1];
   if (isInteger(base.type()) && isInteger(exponent.type())) return integerPower(base, exponent);
-  const DType type = isFloat(base.type()) ? accumulatorOf(base.type()) : DType::F64;
+  const DType type = isFloat(base.type()) ? base.type() : DType::F64;
   const Scalar x = cast(base, type), y = cast(exponent, type);
   return cast(y.isConstant() ? power(x, y.number().real()) : apply(Arithmetic::Pow, x, y),
               base.type());

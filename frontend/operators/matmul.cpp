@@ -31,8 +31,8 @@ Results importGemm(OnnxNode& node) {
   std::vector<Tensor> terms = {matmul(a, b)};
   if (node.hasInput(2) && beta != 0) terms.push_back(node.input(2));
   const Tensor sum = elementwise(terms, [&](Elements e) {
-    const Scalar first = scaled(widen(e[0]), alpha);
-    return cast(e.size() > 1 ? first + scaled(widen(e[1]), beta) : first, a.element());
+    const Scalar first = scaled(e[0], alpha);
+    return e.size() > 1 ? first + scaled(e[1], beta) : first;
   });
   const std::string error = fmt::format("'C' must broadcast to {}, but its shape is {}",
                                         toString(terms[0].shape()), toString(terms.back().shape()));

@@ -14,11 +14,11 @@ Tensor inverseRootMeanSquare(Tensor x, const Axes& axes, double epsilon) {
                      [&](Scalar square) { return inverseDeviation(square, epsilon); });
 }
 
-/// In 32 bits or more. The variance is taken of centred values, which does not cancel.
+/// The variance is taken of centred values, which does not cancel.
 struct Statistics {
   Statistics(Tensor x, const Axes& axes, double epsilon)
-      : average(mean(widen(x), axes, KeepDims::Yes)),
-        centred(widen(x) - average),
+      : average(mean(x, axes, KeepDims::Yes)),
+        centred(x - average),
         inverseDeviation(inverseRootMeanSquare(centred, axes, epsilon)) {}
 
   Tensor average;
@@ -31,7 +31,7 @@ Tensor affine(std::vector<Tensor> factors, std::optional<Tensor> bias, DType typ
   const size_t count = factors.size();
   if (bias) factors.push_back(*bias);
   return elementwise(factors, [&](Elements e) {
-    Scalar result = widen(e[0]);
+    Scalar result = e[0];
     for (size_t k = 1; k < count; ++k) result = result * cast(e[k], result.type());
     return cast(bias ? result + cast(e.back(), result.type()) : result, type);
   });
@@ -61,7 +61,7 @@ Results importBatchNormalization(OnnxNode& node) {
   const bool spatial = node.integerOr("spatial", 1) != 0;
   const Shape shape = spatial ? Shape{x.dim(1)} : from(x.shape(), 1);
   const auto parameter = [&](int which) {
-    return cast(node.inputOfShape(which, shape), accumulatorOf(x.element()));
+    return cast(node.inputOfShape(which, shape), x.element());
   };
   const double epsilon = node.real("epsilon"), momentum = node.real("momentum");
   const auto normalized = [&](Tensor centred, Tensor average, Tensor variance) {
@@ -77,8 +77,8 @@ Results importBatchNormalization(OnnxNode& node) {
 
   Axes axes = axesBetween(spatial ? 2 : x.rank(), x.rank());
   axes.push_back(0);
-  const Tensor average = mean(widen(x), axes, KeepDims::No);
-  const Tensor centred = widen(x) - perChannel(average, x.rank());
+  const Tensor average = mean(x, axes, KeepDims::No);
+  const Tensor centred = x - perChannel(average, x.rank());
   const Tensor variance = mean(centred * centred, axes, KeepDims::No);
   const DType type = node.input(3).element();
   const auto running = [&](int which, Tensor current) {
@@ -124,14 +124,14 @@ Results importGroupNormalization(OnnxNode& node) {
 
 /// A vector of zeros stays as it is.
 Results importLpNormalization(OnnxNode& node) {
-  const Tensor x = widen(node.input(0));
+  const Tensor x = node.input(0);
   const int64_t p = node.integer("p");
   if (p != 1 && p != 2) fail("'p' must be 1 or 2, but is {}", p);
   const Tensor terms = p == 1 ? apply(Arithmetic::Abs, x) : x * x;
   const Tensor sum = reduce(Arithmetic::Add, terms, {node.axis("axis", x.rank())}, KeepDims::Yes);
   return {ir::elementwise({x, sum}, [&](Elements e) {
     const Scalar norm = p == 1 ? e[1] : sqrt(e[1]), zero = like(norm, 0);
-    return cast(select(equal(norm, zero), zero, e[0] / norm), node.input(0).element());
+    return select(equal(norm, zero), zero, e[0] / norm);
   })};
 }
 
@@ -142,13 +142,13 @@ Results importLRN(OnnxNode& node) {
   const double alpha = node.real("alpha"), beta = node.real("beta"), bias = node.real("bias");
   const auto square = [&](const Point& out, const Point& tap) {
     const Index channel = out[1] + tap[0] - (size - 1) / 2;
-    const Scalar neighbour = widen(x(with(out, 1, channel)));
+    const Scalar neighbour = x(with(out, 1, channel));
     return guard(within(channel, x.dim(1)), neighbour * neighbour, like(neighbour, 0));
   };
   const Tensor sum = node.builder().reduce(x.shape(), Arithmetic::Add, {size}, square);
   return {ir::elementwise({x, sum}, [&](Elements e) {
     const Scalar level = e[1] * (alpha / static_cast<double>(size)) + bias;
-    return cast(widen(e[0]) / power(level, beta), x.element());
+    return e[0] / power(level, beta);
   })};
 }
 
@@ -183,8 +183,8 @@ Normalized normalizeLayer(Tensor x, const Axes& axes, double epsilon, Tensor sca
 }
 
 Normalized normalizeByRms(Tensor x, const Axes& axes, double epsilon, Tensor scale) {
-  const Tensor wide = widen(x), factor = inverseRootMeanSquare(wide, axes, epsilon);
-  return {affine({wide, factor, scale}, std::nullopt, scale.element()),
+  const Tensor factor = inverseRootMeanSquare(x, axes, epsilon);
+  return {affine({x, factor, scale}, std::nullopt, scale.element()),
           full(x.builder(), factor.shape(), Scalar::real(factor.element(), 0)), factor};
 }
 

@@ -124,17 +124,16 @@ double exponentOf(OnnxNode& node) {
   return static_cast<double>(p);
 }
 
-Tensor root(Tensor sum, double p, DType type) {
-  return cast(mapElements(sum, [&](Scalar e) { return power(e, 1 / p); }), type);
+Tensor root(Tensor sum, double p) {
+  return mapElements(sum, [&](Scalar e) { return power(e, 1 / p); });
 }
 
 Results importLpPool(OnnxNode& node) {
   const Tensor x = node.input(0);
   const double p = exponentOf(node);
-  const Tensor sum = Pool(node).reduce(Arithmetic::Add, [&](const Point&, const Point& source) {
-    return power(abs(widen(x(source))), p);
-  });
-  return {root(sum, p, x.element())};
+  const Tensor sum = Pool(node).reduce(
+      Arithmetic::Add, [&](const Point&, const Point& source) { return power(abs(x(source)), p); });
+  return {root(sum, p)};
 }
 
 Axes spatialAxesOf(const OnnxNode& node) {
@@ -152,8 +151,8 @@ Results importGlobalMaxPool(OnnxNode& node) {
 Results importGlobalLpPool(OnnxNode& node) {
   const Tensor x = node.input(0);
   const double p = exponentOf(node);
-  const Tensor terms = mapElements(widen(x), [&](Scalar e) { return power(abs(e), p); });
-  return {root(reduce(Arithmetic::Add, terms, spatialAxesOf(node), KeepDims::Yes), p, x.element())};
+  const Tensor terms = mapElements(x, [&](Scalar e) { return power(abs(e), p); });
+  return {root(reduce(Arithmetic::Add, terms, spatialAxesOf(node), KeepDims::Yes), p)};
 }
 
 constexpr Operator kOperators[] = {
@@ -170,10 +169,10 @@ constexpr Operator kOperators[] = {
 Tensor averagePool(OnnxNode& node, Tensor x) {
   const Pool pool(node, x);
   const bool withPads = node.flag("count_include_pad");
-  const Tensor sum = pool.reduce(
-      Arithmetic::Add, [&](const Point&, const Point& source) { return widen(x(source)); });
+  const Tensor sum =
+      pool.reduce(Arithmetic::Add, [&](const Point&, const Point& source) { return x(source); });
   return node.builder().map(sum.shape(), [&](const Point& out) {
-    return cast(sum(out) / pool.tapCount(out, withPads, sum.element()), x.element());
+    return sum(out) / pool.tapCount(out, withPads, sum.element());
   });
 }
 

@@ -99,10 +99,9 @@ struct Cell {
   std::function<States(Tensor projected, const States& states)> step;
 };
 
-constexpr LayerFactors kPlainFactors = {[](OnnxNode& node, int which, const Shape& shape) {
-                                          return widen(node.inputOfShape(which, shape));
-                                        },
-                                        [](Tensor x) { return x; }};
+constexpr LayerFactors kPlainFactors = {
+    [](OnnxNode& node, int which, const Shape& shape) { return node.inputOfShape(which, shape); },
+    [](Tensor x) { return x; }};
 
 struct CellKind {
   int gates;
@@ -155,8 +154,8 @@ std::vector<Tensor> runCell(const Cell& cell, Tensor projected, const States& fi
 }
 
 Tensor inputOrZeros(OnnxNode& node, int which, const Shape& shape) {
-  if (node.hasInput(which)) return widen(node.inputOfShape(which, shape));
-  return full(node.builder(), shape, Scalar::real(accumulatorOf(node.input(kX).element()), 0));
+  if (node.hasInput(which)) return node.inputOfShape(which, shape);
+  return full(node.builder(), shape, Scalar::real(node.input(kX).element(), 0));
 }
 
 /// The input's projection does not depend on the state, so it is one product before the loop.
@@ -167,7 +166,7 @@ Results importLayer(OnnxNode& node, const CellKind& kind) {
   const auto backward = node.choice<std::vector<bool>>(
       "direction", {{"forward", {false}}, {"reverse", {true}}, {"bidirectional", {false, true}}});
   const int directions = static_cast<int>(backward.size());
-  const Tensor x = timeFirst(widen(node.inputOfRank(kX, 3)));
+  const Tensor x = timeFirst(node.inputOfRank(kX, 3));
   const Index batch = x.dim(1);
   const Index hidden = node.has("hidden_size") ? node.integer("hidden_size")
                                                : node.inputOfRank(kRecurrence, 3).dim(2);
@@ -201,14 +200,13 @@ Results importLayer(OnnxNode& node, const CellKind& kind) {
     for (size_t k = 0; k < last.size(); ++k) parts[k].push_back(last[k]);
   }
 
-  const DType type = node.input(kX).element();
   std::vector<ir::Value> results = {nullptr};
   if (node.wantsOutput(0)) {
     const Tensor y = stack(parts.back(), 1);
-    results[0] = cast(batchFirst ? transpose(y, {2, 0, 1, 3}) : y, type).value();
+    results[0] = (batchFirst ? transpose(y, {2, 0, 1, 3}) : y).value();
   }
   for (int k = 0; k < kind.states; ++k) {
-    results.push_back(cast(stack(parts[k], batchFirst ? 1 : 0), type).value());
+    results.push_back(stack(parts[k], batchFirst ? 1 : 0).value());
   }
   return Results(std::move(results));
 }

@@ -28,10 +28,10 @@ Tensor combined(Tensor x, const Axes& axes, KeepDims keep) {
 constexpr Reduction kSum = combined<Arithmetic::Add>;
 
 /// `x` in a float type in which its sums, roots and logarithms can be taken.
-Tensor asReal(Tensor x) { return isFloat(x.element()) ? widen(x) : cast(x, DType::F64); }
+Tensor asReal(Tensor x) { return isFloat(x.element()) ? x : cast(x, DType::F64); }
 
 Tensor sumOfSquares(Tensor x, const Axes& axes, KeepDims keep) {
-  return kSum(mapElements(widen(x), [](Scalar e) { return e * e; }), axes, keep);
+  return kSum(mapElements(x, [](Scalar e) { return e * e; }), axes, keep);
 }
 
 Tensor normL1(Tensor x, const Axes& axes, KeepDims keep) {
@@ -88,11 +88,10 @@ Results importRowwise(OnnxNode& node) {
   return {kFunction(x, axesBetween(axis, node.opset() < 13 ? x.rank() : axis + 1))};
 }
 
-Tensor logSoftmax(Tensor input, const Axes& axes) {
-  const Tensor x = widen(input);
+Tensor logSoftmax(Tensor x, const Axes& axes) {
   const Tensor shifted = x - reduce(Arithmetic::Max, x, axes, KeepDims::Yes);
   const Tensor total = logSum(apply(Arithmetic::Exp, shifted), axes, KeepDims::Yes);
-  return cast(shifted - total, input.element());
+  return shifted - total;
 }
 
 /// `axes` are consecutive.

@@ -38,7 +38,7 @@ AlignedAxis alignAlong(OnnxNode& node, Tensor boxes, int axis, int64_t bins) {
   const int64_t ratio = node.integer("sampling_ratio");
   if (ratio < 0) fail("'sampling_ratio' must not be negative, but is {}", ratio);
   const auto corner = [&](Index region, int which) {
-    return widen(boxes({region, 2 * which + 3 - axis})) * scale - (centred ? 0.5 : 0.0);
+    return boxes({region, 2 * which + 3 - axis}) * scale - (centred ? 0.5 : 0.0);
   };
   const auto binSize = [&](Index region) {
     const Scalar size = corner(region, 1) - corner(region, 0);
@@ -114,7 +114,7 @@ struct PooledAxis {
 PooledAxis cutAlong(OnnxNode& node, Tensor boxes, int axis, int64_t bins) {
   const double scale = node.real("spatial_scale");
   const auto corner = [&](Index region, int which) {
-    const Scalar at = widen(boxes({region, 2 * which + 4 - axis})) * scale;
+    const Scalar at = boxes({region, 2 * which + 4 - axis}) * scale;
     const Scalar rounded = floor(abs(at) + 0.5);
     return select(isNegative(at), -rounded, rounded);
   };

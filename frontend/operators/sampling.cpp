@@ -57,7 +57,7 @@ std::vector<Filter> filtersOf(OnnxNode& node, Tensor grid, Interpolation mode) {
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Ruler ruler{x.dim(axis), node.flag("align_corners")};
     filters.emplace_back(x, axis, shape, [&](Index which, const Point& place) {
-      const Scalar at = ruler.pixelAt(widen(grid(join({place, {x.rank() - 1 - axis}}))));
+      const Scalar at = ruler.pixelAt(grid(join({place, {x.rank() - 1 - axis}})));
       const Tap tap =
           isNearest ? Tap{roundToEven(at), like(at, 1)} : falloff.tap(Position::at(at), which);
       return padded(tap, padding, ruler);
@@ -99,7 +99,7 @@ Results importAffineGrid(OnnxNode& node) {
   const bool aligned = node.flag("align_corners");
   const Shape shape = join({{theta.dim(0)}, from(image, 2), {rank}});
   return {node.builder().map(shape, [&](const Point& out) {
-    const auto coefficient = [&](int column) { return widen(theta({out[0], out.back(), column})); };
+    const auto coefficient = [&](int column) { return theta({out[0], out.back(), column}); };
     Scalar sum = coefficient(rank);
     for (int axis = 1; axis <= rank; ++axis) {
       const Scalar at = Ruler{shape[axis], aligned}.coordinateOf(out[axis], sum.type());

@@ -4,16 +4,16 @@
 namespace onnx2so::frontend {
 namespace {
 
-/// The first input, widened, plus the second along its last axis if there is one.
+/// The first input, plus the second along its last axis if there is one.
 Tensor biasedInput(OnnxNode& node) {
-  if (!node.hasInput(1)) return widen(node.input(0));
+  if (!node.hasInput(1)) return node.input(0);
   const Tensor x = node.inputOfRankAtLeast(0, 1);
-  return widen(x) + widen(node.inputOfShape(1, {x.shape().back()}));
+  return x + node.inputOfShape(1, {x.shape().back()});
 }
 
 template <Scalar (*kFormula)(Scalar)>
 Results importBiased(OnnxNode& node) {
-  return {cast(mapElements(biasedInput(node), kFormula), node.input(0).element())};
+  return {mapElements(biasedInput(node), kFormula)};
 }
 
 Results importQuickGelu(OnnxNode& node) {
@@ -30,9 +30,7 @@ std::vector<Tensor> halvesOf(Tensor x) {
 }
 
 Results importBiasSplitGelu(OnnxNode& node) {
-  return {elementwise(halvesOf(biasedInput(node)), [&](Elements e) {
-    return cast(e[0] * gelu(e[1]), node.input(0).element());
-  })};
+  return {elementwise(halvesOf(biasedInput(node)), [&](Elements e) { return e[0] * gelu(e[1]); })};
 }
 
 Results importSwiGlu(OnnxNode& node) {
@@ -43,16 +41,15 @@ Results importSwiGlu(OnnxNode& node) {
   const double limit = node.real("limit");
   const DType between = node.flag("round_activation") ? node.declaredElement(0) : first.element();
   return {elementwise(gateAndUp, [&](Elements e) {
-    const Scalar gate = limit > 0 ? min(widen(e[0]), like(widen(e[0]), limit)) : widen(e[0]);
-    const Scalar up = limit > 0 ? clamp(widen(e[1]), -limit, limit) : widen(e[1]);
-    return cast(widen(cast(swish(gate, alpha), between)) * (beta == 0 ? up : up + beta),
-                first.element());
+    const Scalar gate = limit > 0 ? min(e[0], like(e[0], limit)) : e[0];
+    const Scalar up = limit > 0 ? clamp(e[1], -limit, limit) : e[1];
+    return widen(cast(swish(gate, alpha), between)) * (beta == 0 ? up : up + beta);
   })};
 }
 
 Results importBiasAdd(OnnxNode& node) {
   const Tensor x = node.input(0);
-  return {cast(biasedInput(node) + widen(node.inputOfShape(2, x.shape())), x.element())};
+  return {biasedInput(node) + node.inputOfShape(2, x.shape())};
 }
 
 constexpr Operator kOperators[] = {

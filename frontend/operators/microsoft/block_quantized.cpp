@@ -81,9 +81,9 @@ Results importMatMulNBits(OnnxNode& node) {
   node.keepHalves({2, 3});
   if (node.flag("weight_prepacked")) fail("weights that are packed for a GPU are not supported");
   const Tensor a = node.inputOfRankAtLeast(0, 1);
-  Tensor y = matmul(widen(a), unpackedWeights(node));
-  if (node.hasInput(5)) y = y + widen(node.inputOfShape(5, {y.shape().back()}));
-  return {cast(y, a.element())};
+  Tensor y = matmul(a, unpackedWeights(node));
+  if (node.hasInput(5)) y = y + node.inputOfShape(5, {y.shape().back()});
+  return {y};
 }
 
 /// Only U8 data is packed; any other type has its own width.

@@ -188,7 +188,7 @@ Results importGroupQueryAttention(OnnxNode& node) {
     scores = biased(scores, node.inputOfRank(kAttentionBias, 4), "attention_bias");
   }
   const Tensor sums = weightedSums(weightsOf(node, cache, scores), cache.used(values));
-  return {mergeHeads(cast(sums, query.element())), keys, values};
+  return {mergeHeads(sums), keys, values};
 }
 
 /// The input of RotaryEmbedding in heads. Where all of a head turns, the tables give its size.

@@ -6,9 +6,9 @@
 namespace onnx2so::frontend {
 namespace {
 
-/// `x + skip`, widened, where only the skip may broadcast.
+/// `x + skip`, where only the skip may broadcast.
 Tensor withSkip(Tensor x, Tensor skip) {
-  return requireShape(widen(x) + widen(skip), x.shape(),
+  return requireShape(x + skip, x.shape(),
                       fmt::format("'skip' must broadcast to {}, but its shape is {}",
                                   toString(x.shape()), toString(skip.shape())));
 }
@@ -21,8 +21,7 @@ Results importSkipLayerNormalization(OnnxNode& node) {
   const Tensor x = node.inputOfRankAtLeast(0, 1);
   const auto row = [&](int which) { return node.inputOfShape(which, {x.shape().back()}); };
   // The bias belongs to the product that gives `x`, and so comes first.
-  const Tensor sum =
-      withSkip(node.hasInput(kBias) ? widen(x) + widen(row(kBias)) : x, node.input(1));
+  const Tensor sum = withSkip(node.hasInput(kBias) ? x + row(kBias) : x, node.input(1));
   const Axes last = {x.rank() - 1};
   const double epsilon = node.real("epsilon");
   const Normalized y =
@@ -30,8 +29,7 @@ Results importSkipLayerNormalization(OnnxNode& node) {
           ? normalizeLayer(sum, last, epsilon, row(2),
                            node.hasInput(kBeta) ? std::optional(row(kBeta)) : std::nullopt)
           : normalizeByRms(sum, last, epsilon, row(2));
-  return {y.result, cast(y.average, DType::F32), cast(y.inverseDeviation, DType::F32),
-          cast(sum, x.element())};
+  return {y.result, cast(y.average, DType::F32), cast(y.inverseDeviation, DType::F32), sum};
 }
 
 enum EmbedInput : uint8_t {
@@ -92,20 +90,17 @@ Results importEmbedLayerNormalization(OnnxNode& node) {
                     [](Scalar flag) { return cast(equal(flag, like(flag, 1)), DType::I32); });
     lengths = reduce(Arithmetic::Add, ones, {1}, KeepDims::No);
   }
-  return {y, lengths, cast(sum, y.element())};
+  return {y, lengths, sum};
 }
 
 /// GroupNorm and SkipGroupNorm, which may end in SiLU. The second output is what is normalised.
 Results importGroupNorm(OnnxNode& node) {
   const bool channelsLast = node.flag("channels_last");
   const auto asPlanes = [&](Tensor x) { return channelsLast ? transpose(x, {0, 3, 1, 2}) : x; };
-  const DType type = node.input(0).element();
-  const auto asGiven = [&](Tensor x) {
-    return cast(channelsLast ? transpose(x, {0, 2, 3, 1}) : x, type);
-  };
-  Tensor sum = widen(asPlanes(node.inputOfRank(0, 4)));
+  const auto asGiven = [&](Tensor x) { return channelsLast ? transpose(x, {0, 2, 3, 1}) : x; };
+  Tensor sum = asPlanes(node.inputOfRank(0, 4));
   if (node.hasInput(4)) {
-    sum = sum + widen(reshape(node.inputOfShape(4, {sum.dim(1)}), {sum.dim(1), 1, 1}));
+    sum = sum + reshape(node.inputOfShape(4, {sum.dim(1)}), {sum.dim(1), 1, 1});
   }
   if (node.hasInput(3)) {
     const Tensor skip = node.input(3);
