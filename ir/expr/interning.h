@@ -64,15 +64,16 @@ class Interner {
 };
 
 /// The results of an operation on two indices.
+template <class Result>
 class Memo {
  public:
   /// `compute` runs without the lock, since it may ask for other results.
-  Index get(Index a, Index b, Index (*compute)(Index, Index)) {
+  Result get(Index a, Index b, Result (*compute)(Index, Index)) {
     const std::pair key(a.terms().data(), b.terms().data());
     std::unique_lock lock(mutex_);
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
     lock.unlock();
-    const Index result = compute(a, b);
+    const Result result = compute(a, b);
     lock.lock();
     known_.emplace(key, result);
     return result;
@@ -80,15 +81,16 @@ class Memo {
 
  private:
   std::mutex mutex_;
-  std::map<std::pair<const Term*, const Term*>, Index> known_;
+  std::map<std::pair<const Term*, const Term*>, Result> known_;
 };
 
 struct ExpressionPool::Tables {
   Interner<Atom> atoms;
   Interner<IndexNode> indices;
   Interner<ScalarNode> scalars;
-  /// The same few divisions are asked for again and again, and each may need several proofs.
-  Memo quotients, remainders;
+  /// The same few divisions and proofs are asked for again and again.
+  Memo<Index> quotients, remainders;
+  Memo<Proof> proofs;
 };
 
 inline ExpressionPool::Tables& currentTables() { return ExpressionPool::current().tables(); }

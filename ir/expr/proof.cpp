@@ -155,8 +155,11 @@ Interval boundsOf(std::span<const Term> terms) {
 
 Proof proveNonNegative(Index value) {
   if (value.bounds().high < 0) return Proof::No;
-  if (proves(value)) return Proof::Yes;
-  return proves(-value - 1) ? Proof::No : Proof::Unknown;
+  if (value.bounds().low >= 0) return Proof::Yes;
+  return currentTables().proofs.get(value, Index(), [](Index claim, Index /*zero*/) {
+    if (proves(claim)) return Proof::Yes;
+    return proves(-claim - 1) ? Proof::No : Proof::Unknown;
+  });
 }
 
 Proof proveEqual(Index a, Index b) {

@@ -123,6 +123,7 @@ class Partitioner {
 
   std::vector<Group> run() {
     const int count = static_cast<int>(nodes().size());
+    for (const Dataflow::Node& node : nodes()) anchors_.push_back(anchorOf(*node.op));
     for (int node = 0; node < count; ++node) perRow_[node] = isPerRow(node);
     for (int node = 0; node < count; ++node) {
       claimChain({.members = attentionFrom(flow_, node), .tiled = true, .isAttention = true});
@@ -132,7 +133,7 @@ class Partitioner {
     for (int node = count; node-- > 0;) {
       const bool endsChain =
           claimedBy_[node] != kNobody && *drafts_[claimedBy_[node]].members.rbegin() == node;
-      if (!isTiled(anchorOf(*nodes()[node].op)) || isFallback(node)) continue;
+      if (!isTiled(anchors_[node]) || isFallback(node)) continue;
       if (endsChain) {
         claim(claimedBy_[node], plainEpilogueOf(node));
       } else if (claimedBy_[node] == kNobody) {
@@ -153,7 +154,7 @@ class Partitioner {
 
   /// Whether it is a row's reduction, or is computed from one element by element, as a mean is.
   bool isPerRow(int node) const {
-    const Anchor anchor = anchorOf(*nodes()[node].op);
+    const Anchor anchor = anchors_[node];
     if (anchor != Anchor::None) return anchor == Anchor::Row;
     return std::ranges::any_of(nodes()[node].definition.inputs, [&](Value input) {
       const std::optional<int> source = flow_.nodeOf(input);
@@ -168,7 +169,7 @@ class Partitioner {
     if (!op->is<Reduce>() || escapes || readers.size() != 1) return false;
     const Dataflow::Node& reader = nodes()[readers[0]];
     const std::optional<Fallback> fallback = fallbackOf(reader.definition.body);
-    if (!fallback || anchorOf(*reader.op) != Anchor::Block) return false;
+    if (!fallback || anchors_[readers[0]] != Anchor::Block) return false;
     return std::ranges::all_of(loadsOf(reader.definition.body), [&](Scalar load) {
       return (reader.definition.inputs[load.operand()] == op) == (load == fallback->slow);
     });
@@ -187,7 +188,7 @@ class Partitioner {
   bool belongsToReader(int node) const {
     const auto& [op, definition, readers, escapes] = nodes()[node];
     if (escapes || readers.size() != 1 || !widensBytes(*op)) return false;
-    const Anchor anchor = anchorOf(*nodes()[readers[0]].op);
+    const Anchor anchor = anchors_[readers[0]];
     return !isTiled(anchor) || anchor == Anchor::Window;
   }
 
@@ -250,8 +251,7 @@ class Partitioner {
 
   void claimEpilogue(int anchor) {
     const std::optional<std::set<int>> gated = gatedEpilogueOf(anchor);
-    drafts_.push_back(
-        {.tiled = true, .hasWindow = anchorOf(*nodes()[anchor].op) == Anchor::Window});
+    drafts_.push_back({.tiled = true, .hasWindow = anchors_[anchor] == Anchor::Window});
     claim(static_cast<int>(drafts_.size()) - 1, gated ? *gated : plainEpilogueOf(anchor));
   }
 
@@ -349,13 +349,13 @@ class Partitioner {
       if (row && draft.row) outer.count = countOf(typeOf(node).shape);
       if (definition.combiner) outer.position.reset();
       outer.count *= countOf(definition.extents);
-      outer.insideTiles |= isTiled(anchorOf(*op));
+      outer.insideTiles |= isTiled(anchors_[node]);
       outer.subscripts.insert(outer.subscripts.end(), along.begin(), along.end());
       for (const Scalar load : loadsOf(definition.body)) {
         const Value input = definition.inputs[load.operand()];
         Access inner = outer;
         inner.subscripts = at(load.subscripts(), outer.subscripts);
-        inner.forWeights |= anchorOf(*op) == Anchor::Contraction && load.operand() == 1;
+        inner.forWeights |= anchors_[node] == Anchor::Contraction && load.operand() == 1;
         if (std::ranges::find(guarded, load) != guarded.end()) inner.side = ++sides_;
         if (op->is<Concat>()) {
           inner.count *= countOf(input->tensorType().shape);
@@ -409,6 +409,7 @@ class Partitioner {
   std::vector<Draft> drafts_;
   /// By node: the draft that it is the root of, or the anchor or epilogue.
   std::vector<int> claimedBy_;
+  std::vector<Anchor> anchors_;
   std::vector<bool> perRow_;
   int sides_ = 0;
   /// By tensor and then by draft.

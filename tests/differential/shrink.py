@@ -30,8 +30,9 @@ def with_one_feed(graph, which):
 
 def smaller_than(graph):
     for value in (value for step in graph.steps for value in step.outputs):
-        if graph.outputs != [value]:
-            yield needed_by(graph, [value])
+        part = needed_by(graph, [value])
+        if len(graph.outputs) > 1 or len(part.steps) < len(graph.steps):
+            yield part
     for step in graph.steps:
         if not set(step.outputs) & set(graph.outputs):
             yield needed_by(graph, graph.outputs, step)
