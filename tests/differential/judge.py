@@ -7,7 +7,8 @@ it is a fault only if nothing below explains it:
   as undecided.
 - The graph has float16, and onnxruntime gives our value when it computes those nodes in float32.
 - Rounding can move it as far. That is found by running the steps one by one, with noise of a few
-  units in the last place around each that has to round.
+  units in the last place around each that has to round. What follows a comparison
+  that the noise can turn is at worst undecided.
 """
 
 import tempfile
@@ -36,6 +37,7 @@ EXACT = set(
     Relu Reshape ReverseSequence Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose
     Trilu Unique Unsqueeze Where""".split()  # noqa: SIM905
 )
+STEPS = {"Ceil", "Floor", "Hardmax", "Round", "Sign"}
 # onnxruntime approximates these to a few units in the last place of 1, however small they are.
 APPROXIMATE = {"Erf", "Gelu", "GRU", "LSTM", "Mish", "RNN", "Sigmoid", "Tanh"}
 # These keep their float16 operands, since their attributes or subgraphs name the type.
@@ -44,9 +46,9 @@ TYPED = {"Cast", "CastLike", "EyeLike", "If", "Loop", "Scan", "QuantizeLinear", 
 
 class Finding(StrEnum):
     AGREES = "agrees with onnxruntime"
-    EXPLAINED = "differs by rounding, or where the reference agrees with us"
+    EXPLAINED = "agrees with the reference, or within rounding"
     SKIPPED = "skipped, since onnxruntime fails on it"
-    UNDECIDED = "differs where the oracles differ too"
+    UNDECIDED = "undecided"
     REFUSED = "refused"
     WRONG = "wrong"
 
@@ -138,7 +140,7 @@ class Stepwise:
                 arrays[value] = np.asarray(
                     array if value.dtype.kind == "f" or array.dtype.kind != "f" else np.rint(array)
                 )
-        return [arrays[value].astype(value.dtype) for value in self.graph.outputs]
+        return arrays
 
 
 def within_rounding(found, runs):
@@ -153,6 +155,23 @@ def within_rounding(found, runs):
     spread = np.abs(values - values[0]).max(axis=0)
     is_close = (np.abs(found.astype("d") - values[0]) <= 4 * spread) & (spread > 0)
     return is_erratic | is_close | np.any([near(found, run) for run in runs], axis=0)
+
+
+def after_close_calls(graph, runs):
+    """The values that follow a decision which rounding can turn. A few runs cannot bound those."""
+    turned, following = set(), set()
+    for step in graph.steps:
+        if (turned | following) & set(step.inputs):
+            following |= set(step.outputs)
+        for value in step.outputs:
+            decides = step.operators in STEPS or (
+                step.operators in EXACT and value.dtype.kind != "f"
+            )
+            if decides and not all(
+                np.array_equal(run[value], runs[0][value], equal_nan=True) for run in runs
+            ):
+                turned.add(value)
+    return following
 
 
 def describe(name, arrays, where):
@@ -178,15 +197,20 @@ def judge_feed(graph, which, found, expected):
             runs.append(stepwise.run(which, random))
         except Exception:
             return Judgement(Finding.EXPLAINED)  # Rounding decides a size or an index.
-    worst = Judgement(Finding.EXPLAINED)
+    worst, chaotic = Judgement(Finding.EXPLAINED), after_close_calls(graph, runs)
     for k, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        other, rounded = reference[k], within_rounding(ours, [run[k] for run in runs])
+        value = graph.outputs[k]
+        other, rounded = (
+            reference[k],
+            within_rounding(ours, [run[value].astype(value.dtype) for run in runs]),
+        )
         wrong = ~(near(ours, theirs) | near(ours, other) | rounded)
         oracles_agree = near(theirs, other)
         certain = wrong & (oracles_agree if theirs.shape == wrong.shape else oracles_agree.all())
+        certain = certain & (value not in chaotic)
         for finding, where in ((Finding.UNDECIDED, wrong), (Finding.WRONG, certain)):
             if where.any() and SEVERITY(finding) > SEVERITY(worst.finding):
-                detail = describe(graph.outputs[k].name, (ours, theirs, other), np.asarray(where))
+                detail = describe(value.name, (ours, theirs, other), np.asarray(where))
                 worst = Judgement(finding, f"feed {which}: {detail}")
     return worst
 
