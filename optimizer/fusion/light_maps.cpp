@@ -39,6 +39,14 @@ bool decodesConstants(const Operation& op) {
 
 bool isLightMap(const Operation& op) { return sourceOfLightMap(op).has_value(); }
 
+bool widensHalves(const Operation& op) {
+  const auto* map = op.as<Map>();
+  if (map == nullptr || !map->body.is(Arithmetic::Cast) || map->body.type() != DType::F32)
+    return false;
+  const Scalar source = map->body.argument(0);
+  return source == sourceOfLightMap(op) && isFloat(source.type()) && byteSize(source.type()) == 2;
+}
+
 bool widensBytes(const Operation& op) {
   const std::optional<Scalar> source = sourceOfLightMap(op);
   return source && isInteger(source->type()) && byteSize(source->type()) == 1 &&

@@ -14,4 +14,7 @@ bool isLightMap(const ir::Operation& op);
 /// Whether it is a light map from bytes to something wider, which is better not stored.
 bool widensBytes(const ir::Operation& op);
 
+/// Whether it only reads 16-bit floats as F32, which costs no more than loading them would.
+bool widensHalves(const ir::Operation& op);
+
 }  // namespace onnx2so::transform

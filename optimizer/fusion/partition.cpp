@@ -12,8 +12,9 @@
 //           +--------+               +--------+
 //
 // In both, a group's last operation post-dominates the rest, so diamonds fuse and no cycle can
-// arise. Views cost nothing and are copied into every group that reads them. So is a map that
-// decodes constants, which a contraction evaluates as it packs each panel of its weights.
+// arise. Views cost nothing and are copied into every group that reads them. So are a map that
+// widens 16-bit floats, and one that decodes constants, which a contraction evaluates as it packs
+// each panel of its weights.
 //
 // Before all that, each attention ("optimizer/fusion/attention.h") becomes one tiled anchor. It
 // copies its operands before it multiplies them, and evaluates light maps on the way. So do
@@ -259,7 +260,7 @@ class Partitioner {
     const std::map<int, std::vector<Access>> readBy = accesses_[nodes()[node].op];
     const bool isFree = claimedBy_[node] == kNobody && !nodes()[node].escapes && !readBy.empty() &&
                         (readBy.size() == 1 || nodes()[node].definition.isView() ||
-                         decodesConstants(*nodes()[node].op));
+                         widensHalves(*nodes()[node].op) || decodesConstants(*nodes()[node].op));
     const auto admitted = [&](const auto& entry) {
       return admits(drafts_[entry.first], node, entry.second);
     };
@@ -312,7 +313,8 @@ class Partitioner {
       if (draft.hasWindow && widensBytes(*nodes()[node].op)) return true;
       return definition.isView() && !onlyChangesLayout(typeOf(node), definition);
     }
-    if (definition.isView() || rowOf(draft, node, accesses)) return true;
+    if (widensHalves(*nodes()[node].op) || definition.isView() || rowOf(draft, node, accesses))
+      return true;
     if (definition.combiner) return false;
     // What reads a row's reduction stays where that reduction can join it.
     const auto readsRow = [&](Value input) {
