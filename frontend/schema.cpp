@@ -108,7 +108,10 @@ std::optional<ir::DType> Schema::outputElement(int which, std::span<const ir::Va
     if (isTensor && formalOf(*schema_, i).GetTypeStr() == output.GetTypeStr())
       return inputs[i]->tensorType().element;
   }
-  return std::nullopt;
+  const bool isOmitted =
+      std::ranges::count(schema_->inputs(), output.GetTypeStr(), &Formal::GetTypeStr) > 0;
+  if (!isOmitted || inputs[0] == nullptr || !inputs[0]->type.isTensor()) return std::nullopt;
+  return inputs[0]->tensorType().element;
 }
 
 const std::string& Schema::inputName(int which) const {

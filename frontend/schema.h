@@ -29,7 +29,8 @@ class Schema {
   /// one, or the number of outputs are not what the operator takes.
   void check(std::span<const ir::Value> inputs, int outputCount) const;
 
-  /// The element type of an output, if the operator gives it that of one of `inputs`.
+  /// The element type of an output, if the operator gives it that of an input. If that input is
+  /// omitted, as a first state may be, it is that of the first.
   std::optional<ir::DType> outputElement(int which, std::span<const ir::Value> inputs) const;
 
   const std::string& inputName(int which) const;
