@@ -65,7 +65,8 @@ Shape spreadSizes(OnnxNode& node, Tensor x, const Shape& taps,
     ir::WindowAxis& axis = window[k];
     const Index full = (x.dim(2 + k) - 1) * axis.stride + spanOf(taps[k], axis) + extra[k];
     if (!wanted.empty() || keepsSize(mode)) {
-      sizes.push_back(wanted.empty() ? x.dim(2 + k) * axis.stride : wanted[k]);
+      // SAME only crops: a filter that is shorter than its stride leaves the result short.
+      sizes.push_back(wanted.empty() ? min(x.dim(2 + k) * axis.stride, full) : wanted[k]);
       padEvenly(axis, max(full - sizes.back(), 0), mode);
     } else {
       sizes.push_back(full - axis.padBefore - axis.padAfter);

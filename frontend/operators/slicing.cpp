@@ -145,7 +145,8 @@ Tensor pad(OnnxNode& node, const Point& pads, const std::vector<int64_t>& axes, 
     kept[axis] = x.dim(axis) + min(before[axis], 0) + min(after, 0);
     node.builder().require(shape[axis], fmt::format("'pads' crops more than axis {} has", axis));
     if (mode == PadMode::Constant || kept[axis] == shape[axis]) continue;
-    node.builder().require(kept[axis] - 1, fmt::format("axis {} has nothing to pad with", axis));
+    node.builder().require(max(kept[axis] - 1, -shape[axis]),
+                           fmt::format("axis {} has nothing to pad with", axis));
   }
   return node.builder().map(shape, [&](Point point) {
     Scalar inside = Scalar::boolean(true);

@@ -180,3 +180,27 @@ def test_einsum_is_matrix_products_in_the_cheapest_order():
 def test_a_refusal_gives_its_cause(nodes, cause):
     with pytest.raises(onnx2so.CompileError, match=cause):
         onnx2so.import_model(parse_model(f"g (float[2, 3] x) => (y) {{ {nodes} }}", 21))
+
+
+@pytest.mark.parametrize(
+    ("graph", "x"),
+    [
+        (
+            """g (float[1, 1, n] x) => (float[1, 1, ?] y) <float[1, 1, 2] w = {1, 2}> {
+              y = ConvTranspose<auto_pad = "SAME_UPPER", strides = [3]>(x, w) }""",
+            np.ones((1, 1, 4), "f"),
+        ),
+        ("g (float[0, 0] x) => (int64[0, 1] y) { y = ArgMax<axis = 1>(x) }", np.ones((0, 0), "f")),
+        (
+            """g (float[n] x) => (float[?] y) { s = Shape(x) p = Concat<axis = 0>(s, s)
+              y = Pad<mode = "edge">(x, p) }""",
+            np.ones(0, "f"),
+        ),
+    ],
+    ids=["short transposed filter", "no rows to search", "nothing to pad"],
+)
+def test_a_degenerate_shape_gives_what_onnxruntime_gives(graph, x):
+    model = parse_model(graph)
+    (found,) = onnx2so.load(onnx2so.compile(model, "model.so")).run(None, {"x": x})
+    (expected,) = oracle(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_array_equal(found, expected, strict=True)
