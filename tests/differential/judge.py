@@ -40,6 +40,15 @@ EXACT = set(
 STEPS = {"Ceil", "Floor", "Hardmax", "Round", "Sign"}
 # onnxruntime approximates these to a few units in the last place of 1, however small they are.
 APPROXIMATE = {"Erf", "Gelu", "GRU", "LSTM", "Mish", "RNN", "Sigmoid", "Tanh"}
+# Both oracles give these the constants or the statistics of float32, even in float64.
+SINGLE = {
+    "Celu",
+    "Gelu",
+    "GroupNormalization",
+    "HardSwish",
+    "LayerNormalization",
+    "RMSNormalization",
+}
 # These keep their float16 operands, since their attributes or subgraphs name the type.
 TYPED = {"Cast", "CastLike", "EyeLike", "If", "Loop", "Scan", "QuantizeLinear", "DequantizeLinear"}
 
@@ -92,6 +101,13 @@ def disturbed(array, dtype, random):
     return np.where(abs(array) > info.max / 4, huge, noisy).astype(array.dtype)
 
 
+def result_of(step, array, value, random):
+    """`array` with the error that is particular to the operator, and rounded if `value` is whole."""
+    if random and step.operators in APPROXIMATE | SINGLE:
+        array = array + random.uniform(-2e-7, 2e-7, array.shape).astype(array.dtype)
+    return np.asarray(np.rint(array) if array.dtype.kind == "f" != value.dtype.kind else array)
+
+
 class Stepwise:
     """onnxruntime on one step at a time, with float16 kept in float32 between them."""
 
@@ -134,12 +150,7 @@ class Stepwise:
                 for v in step.inputs
             }
             for value, array in zip(step.outputs, session.run(None, feed), strict=True):
-                array = disturbed(array, value.dtype, noise)
-                if noise and step.operators in APPROXIMATE:
-                    array = array + noise.uniform(-2e-7, 2e-7, array.shape).astype(array.dtype)
-                arrays[value] = np.asarray(
-                    array if value.dtype.kind == "f" or array.dtype.kind != "f" else np.rint(array)
-                )
+                arrays[value] = result_of(step, disturbed(array, value.dtype, noise), value, noise)
         return arrays
 
 
@@ -224,7 +235,7 @@ def judge(graph, level):
         expected = [theirs.run(None, feed) for feed in feeds]
     except Exception:
         return Judgement(Finding.SKIPPED)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         try:
             library = onnx2so.compile(model, Path(folder) / "m.so", opt_level=level, cpu="native")
             ours = onnx2so.load(library)

@@ -5,7 +5,15 @@ import platform
 import numpy as np
 from onnx import TensorProto, helper
 
-from tests.differential.generator import ANY, FLOATS, INTEGERS, NUMBERS, code_of
+from tests.differential.generator import (
+    ANY,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    Unsuitable,
+    code_of,
+    has_nan,
+)
 
 FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Exp Floor HardSwish IsInf IsNaN
     Log Log Mish Reciprocal Round Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh""".split()  # noqa: SIM905
@@ -41,8 +49,7 @@ def function(g):
 
 def activation(g):
     x, kind = g.tensor(FLOATS), g.integer(0, 4)
-    # Both oracles give Gelu the constants of float32, also in float64.
-    if kind == 0 and x.dtype != np.float64:
+    if kind == 0:
         g.add("Gelu", x, approximate=g.pick("none", "tanh"))
     elif kind == 1:
         g.add("PRelu", x, g.partner(x))
@@ -153,6 +160,8 @@ def extreme_position(g):
 
 def softmax(g):
     x = g.tensor(FLOATS)
+    if g.graph.opset < 13 and has_nan(x):
+        raise Unsuitable  # The reference lacks these opsets' rule for the axis, so cannot judge it.
     y = g.add(g.pick("Softmax", "Softmax", "LogSoftmax", "Hardmax"), x, axis=g.axis(x.rank))
     if g.chance(0.2):
         g.add("Log", y)

@@ -34,6 +34,8 @@ def standard(g):
     past, real, seen = [None, None], None, keys
     if g.chance(0.4):
         earlier = g.dim()
+        # onnxruntime masks nothing for a lone query, which is right only if it has one new key.
+        keys = combined(lambda rows, columns: columns if rows > 1 else 1, queries, keys)
         past = [activations(g, dtype, batch, shared, earlier, size) for _ in "kv"]
         seen = total(keys, earlier)
     elif g.graph.opset >= 24 and g.chance():

@@ -128,11 +128,19 @@ def pool(g):
     g.add(kind, x, outputs=outputs, kernel_shape=taps, ceil_mode=rounds_up, **attributes)
 
 
+def require_moderate(x):
+    """Whether an infinity under a weight of 0 reaches the result depends on the order of the sums."""
+    if not all((abs(array.astype("d")) < 1e30).all() for array in x.arrays):
+        raise Unsuitable
+
+
 def resize(g):
     x, mode = (
         image(g, (*FLOATS, "uint8", "int32"), [4]),
         g.pick("nearest", "linear", "linear", "cubic"),
     )
+    if mode != "nearest":
+        require_moderate(x)
     scales = sizes = None
     if g.chance() or not is_static(x.shape[0]):
         scales = g.given(
@@ -154,6 +162,7 @@ def resize(g):
 
 def grid_sample(g):
     x = image(g, ("float32",), [4])
+    require_moderate(x)
     grid = g.uniform("float32", [x.shape[0], g.dim(), g.dim(), 2], -1.4, 1.4)
     mode = g.pick("linear", "nearest", "cubic")
     mode = "bi" + mode if g.graph.opset < 20 and mode != "nearest" else mode
@@ -195,8 +204,7 @@ def row_norm(g):
 def recurrent(g):
     """onnxruntime's gates turn a NaN into a number, and the reference runs few of these layers."""
     x = g.tensor(("float32", "float32", "float16"), [3], lambda v: all(map(least, v.shape)))
-    if not all((abs(array) < 1e30).all() for array in x.arrays):
-        raise Unsuitable
+    require_moderate(x)
     kind, gates = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
     direction, hidden = g.pick("forward", "reverse", "bidirectional"), g.pick(2, 5, 16)
     count = 1 + (direction == "bidirectional")

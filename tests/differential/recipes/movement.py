@@ -59,6 +59,11 @@ def slice_(g):
     starts, ends = zip(
         *(pair[:: np.sign(s)] for pair, s in zip(bounds, steps, strict=True)), strict=True
     )
+    # onnxruntime takes these for "to the end" even backwards, which ONNX does not.
+    if any(
+        step < 0 and end in (2**31 - 1, 2**63 - 1) for end, step in zip(ends, steps, strict=True)
+    ):
+        raise Unsuitable
     g.add("Slice", x, g.given(starts), g.given(ends), g.constant(axes), g.constant(steps))
 
 
