@@ -154,7 +154,7 @@ void SizeSolver::scan(const Region& region, const Shape& repeats, bool alwaysRun
     if (op->type.isTensor() && !op->is<Constant>()) {
       Shape& nest = nests_.emplace_back(op->tensorType().shape);
       for (const Index dim : nest)
-        if (alwaysRuns && isKnown(dim)) addOnce(dims_, dim);
+        if (isKnown(dim)) addOnce(dims_, dim);
       std::ranges::copy(repeats, std::back_inserter(nest));
       if (const std::optional<Definition> definition = definitionOf(*op))
         std::ranges::copy(definition->extents, std::back_inserter(nest));
@@ -166,13 +166,14 @@ void SizeSolver::scan(const Region& region, const Shape& repeats, bool alwaysRun
   }
 }
 
-Sizes SizeSolver::solve(const Sizes& given, int64_t usual) const {
+Sizes SizeSolver::solve(const Sizes& given, int64_t usual, bool staggers) const {
   Search search{.candidates = candidatesFrom(usual),
                 .isAffordable = [&](const Sizes& sizes) { return work(sizes) <= kMostWork; }};
   Sizes sizes = given;
   for (const Index symbol : symbols_) {
     const Interval range = symbol.bounds();
-    if (sizes.emplace(symbol.atom()->name, std::clamp(usual, range.low, range.high)).second)
+    const int64_t start = usual + (staggers ? std::ssize(search.free) % 3 : 0);
+    if (sizes.emplace(symbol.atom()->name, std::clamp(start, range.low, range.high)).second)
       search.free.push_back(symbol);
   }
   for (const Index symbol : stateSymbols_) sizes.emplace(symbol.atom()->name, symbol.bounds().low);

@@ -42,7 +42,7 @@ constexpr Style kStyles[] = {
     {{0.01, 1}, {0, 1}, Mask::Random, /*isLarge=*/true},
     {{-8, 8}, {-100, 100}, Mask::Full},
     {{-2, 2}, {0, 20}, Mask::FirstRowEmpty, /*isLarge=*/true},
-    {{0, 255}, {1, 255}, Mask::Random},
+    {{1, 255}, {1, 255}, Mask::Random},
     {{-2, 4}, {-3, 3}, Mask::Padded, /*isLarge=*/true, /*isExponent=*/true},
 };
 constexpr int kStyleCount = std::size(kStyles);
@@ -114,7 +114,8 @@ InputInventor::InputInventor(const ir::Module& module, InputHints hints, int64_t
       given_(hintedSizes(ports_, hints_)) {
   const SizeSolver solver(module);
   const auto solveRuns = [&](int64_t usual) {
-    std::vector runs{solver.solve(given_, usual)};
+    std::vector runs{solver.solve(given_, usual, /*staggers=*/usual != usualSize)};
+    if (!solver.admits(runs.front())) runs.front() = solver.solve(given_, usual);
     if (stateOf(module).empty()) return runs;
     Sizes carried = solver.stateAfter(runs.front());
     carried.merge(Sizes(given_));

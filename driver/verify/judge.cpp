@@ -11,8 +11,9 @@ namespace {
 
 using Kind = Verdict::Kind;
 
-/// 128 times the rounding error of float32, as long sums and Winograd's method need.
-constexpr double kFineNoise = 0x1p-17;
+/// 32 times the rounding error of float32, which leaves room for Winograd's method.
+constexpr double kFineNoise = 0x1p-19;
+constexpr double kTf32Noise = 0x1p-11;
 /// The share of its peak by which most of an output may not be off, whatever the noise explains.
 constexpr double kMostError = 0.01, kMostLowPrecisionError = 0.1;
 
@@ -52,8 +53,9 @@ std::vector<Verdict> Judge::operator()(std::span<const PortValues> runs, const P
 
   const std::vector<LowPrecision> precisions = lowPrecisionOf(*module);
   NoisyRuns noisyRuns(*module, evaluator, runs);
-  const Noise fineNoise{std::clamp(tolerance.relative.value_or(0), kFineNoise, 0.25)};
-  Noise coarseNoise{fineNoise.relative, /*movesSteps=*/true};
+  Noise fineNoise{std::clamp(tolerance.relative.value_or(0), kFineNoise, 0.25),
+                  /*movesCoordinates=*/isAnotherEngine};
+  Noise coarseNoise{fineNoise.relative, isAnotherEngine, /*movesSteps=*/true};
   std::vector<Suspects> fine;
   std::vector<bool> hasTwoReferences(found.size());
   for (size_t i = 0; i < found.size(); ++i) {
@@ -61,6 +63,7 @@ std::vector<Verdict> Judge::operator()(std::span<const PortValues> runs, const P
     const LowPrecision precision = tolerance.relative ? LowPrecision() : precisions[i];
     verdicts[i] = {.kind = Kind::Agrees,
                    .allowsForQuantisation = precision.hasQuantisedActivations};
+    if (isOnGpu && precision.halfEpsilon > 0) fineNoise.relative = kTf32Noise;
     hasTwoReferences[i] =
         precision.any() && isAnotherEngine && areAlike(found[i], noisyRuns.clean()[i]);
     if (hasTwoReferences[i])
@@ -95,6 +98,7 @@ std::vector<Verdict> Judge::operator()(std::span<const PortValues> runs, const P
       verdicts[i].comparison.difference += " in the interpreter";
     }
   }
+  coarseNoise.relative = std::max(coarseNoise.relative, fineNoise.relative);
   settle(coarse, coarseNoise);
   return verdicts;
 }

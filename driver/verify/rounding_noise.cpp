@@ -17,6 +17,9 @@ namespace {
 
 using namespace ir;
 
+/// Of float32.
+constexpr double kEpsilon = 0x1p-23;
+
 /// Uniform in [-1, 1], by SplitMix64's finaliser. Equal values get equal errors, so ties stay ties.
 double errorFor(double value, uint64_t seed) {
   uint64_t bits = std::bit_cast<uint64_t>(value) + seed * 0x9e3779b97f4a7c15;
@@ -59,6 +62,19 @@ Array mapFloats(const Array& array, const auto& change) {
 
 Array perturbed(const Array& array, double relative, uint64_t seed) {
   return mapFloats(array, [&](double value) { return perturbed(value, relative, seed); });
+}
+
+/// Zeros do not count, as their products are exact. It looks at a sample of a large tensor.
+bool isNearlyAllMoved(const Array& before, const Array& after) {
+  int64_t moved = 0, unmoved = 0;
+  for (int64_t i = 0; i < before.count(); i += before.count() / 4096 | 1) {
+    if (before.at(i) != after.at(i)) {
+      ++moved;
+    } else if (before.at(i).bits != 0) {
+      ++unmoved;
+    }
+  }
+  return moved > 10 * unmoved;
 }
 
 /// The quantised value that is `step` from `value`, or else `value`.
@@ -124,17 +140,36 @@ bool isBoundedFunction(Scalar body) {
 }
 
 /// The errors lead away from zero, so that a logarithm of the result stays finite.
-Array withAbsoluteErrors(const Array& array, uint64_t seed) {
+Array withAbsoluteErrors(const Array& array, double most, uint64_t seed) {
   return mapFloats(array, [&](double value) {
-    return std::abs(value) < 0.5 ? value + std::copysign(0x1p-23 * errorFor(value, seed), value)
-                                 : value;
+    return std::abs(value) < 1 ? value + std::copysign(most * errorFor(value, seed), value) : value;
   });
+}
+
+/// If `definition` is a table of interpolation weights, which are functions of the distance from a
+/// coordinate to a tap: the largest coordinate. Otherwise 0.
+int64_t largestCoordinate(const Definition& definition, const Shape& shape) {
+  bool measuresDistance = false;
+  int64_t largest = 0;
+  for (const Index extent : shape) largest = std::max(largest, extent.value());
+  forEachPart(definition.body, [&](Scalar part) {
+    measuresDistance |= part.is(Arithmetic::Abs) && isFloat(part.type());
+    const Atom* atom = part.kind() == Scalar::Kind::Index ? part.index().atom() : nullptr;
+    if (atom != nullptr && atom->kind == Atom::Kind::Mod)
+      largest = std::max(largest, floorDiv(atom->a, atom->b).bounds().high);
+  });
+  const bool readsOnlyScales = std::ranges::all_of(
+      loadsOf(definition.body), [](Scalar load) { return load.variables().empty(); });
+  return measuresDistance && readsOnlyScales && !definition.body.variables().empty() ? largest : 0;
 }
 
 class NoisyEvaluator final : public Evaluator {
  public:
-  NoisyEvaluator(const Evaluator& inner, double relative, uint64_t seed)
-      : inner_(inner), relative_(relative), seed_(seed) {}
+  NoisyEvaluator(const Evaluator& inner, const Noise& noise, uint64_t seed)
+      : inner_(inner),
+        relative_(noise.relative),
+        movesCoordinates_(noise.movesCoordinates),
+        seed_(seed) {}
 
   Array evaluate(const Definition& definition, const Shape& shape,
                  std::span<const Array> inputs) const override {
@@ -142,9 +177,13 @@ class NoisyEvaluator final : public Evaluator {
         definition.combiner == Arithmetic::Add || definition.combiner == Arithmetic::Mul;
     const bool isInexact = accumulates || rounds(definition.body);
     const Array result = inner_.evaluate(definition, shape, operands(inputs, isInexact));
+    // The errors of the terms average out, but those of the partial sums do not.
+    if (accumulates && relative_ > 0) return perturbed(result, errorOfSum(definition), ~seed_);
+    if (const int64_t coordinate = movesCoordinates_ ? largestCoordinate(definition, shape) : 0)
+      return withAbsoluteErrors(result, kEpsilon * static_cast<double>(coordinate), seed_);
     const bool isApproximate =
         relative_ > 0 && !definition.combiner && isBoundedFunction(definition.body);
-    return isApproximate ? withAbsoluteErrors(result, seed_) : result;
+    return isApproximate ? withAbsoluteErrors(result, kEpsilon, seed_) : result;
   }
 
   /// An error in one factor of each product is enough, and spares copying the weights.
@@ -152,8 +191,8 @@ class NoisyEvaluator final : public Evaluator {
                       std::span<const Array> inputs) const override {
     std::vector<Array> factors(inputs.begin(), inputs.end());
     for (size_t k = 0; relative_ > 0 && k < factors.size(); ++k) {
-      factors[k] = perturbed(inputs[k], relative_, seed_);
-      if (factors[k] != inputs[k]) break;
+      factors[k] = perturbed(inputs[k], errorOfSum(definition), seed_);
+      if (isNearlyAllMoved(inputs[k], factors[k])) break;
     }
     return inner_.evaluateNamed(operation, definition, shape, factors);
   }
@@ -167,6 +206,11 @@ class NoisyEvaluator final : public Evaluator {
   }
 
  private:
+  /// The rounding errors of a long sum add up as a random walk does.
+  double errorOfSum(const Definition& definition) const {
+    return std::max(relative_, kEpsilon / 2 * std::sqrt(product(definition.extents).value()));
+  }
+
   std::vector<Array> operands(std::span<const Array> inputs, bool isInexact) const {
     std::vector<Array> arrays;
     for (const Array& input : inputs)
@@ -176,6 +220,7 @@ class NoisyEvaluator final : public Evaluator {
 
   const Evaluator& inner_;
   double relative_;
+  bool movesCoordinates_;
   uint64_t seed_;
 };
 
@@ -214,8 +259,7 @@ PortValues NoisyRuns::interpret(const Noise& noise, LoopLimit& limit) {
     if (quantisers.contains(&op) && givesSteps(op)) value = movedByAStep(value, stepSeed++);
   };
   const std::unique_ptr<Executor> interpreter = interpreterExecutor(
-      module_, std::make_shared<NoisyEvaluator>(evaluator_, noise.relative, seed), kVerifySeed,
-      observe);
+      module_, std::make_shared<NoisyEvaluator>(evaluator_, noise, seed), kVerifySeed, observe);
   PortValues outputs;
   for (const PortValues& inputs : runs_) outputs = interpreter->run(inputs);
   return outputs;

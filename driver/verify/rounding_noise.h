@@ -24,6 +24,9 @@ struct Noise {
   /// The most that an operation which rounds may see an operand off by, as a share of it. Whole
   /// numbers and short fractions are left alone, since masks and sizes rely on their being exact.
   double relative;
+  /// Whether the coordinates that Resize samples at may be as inexact as float32 makes them. The
+  /// importer's are exact, and other engines' are not.
+  bool movesCoordinates = false;
   /// Whether a quantised activation may also be off by one step.
   bool movesSteps = false;
 };

@@ -12,14 +12,16 @@ namespace {
 
 using Kind = Verdict::Kind;
 
-bool isAllFinite(const PortValues& values) {
-  for (const ir::PortValue& value : values) {
-    for (const ir::Array& item : value.items()) {
-      for (int64_t i = 0; ir::isFloat(item.element()) && i < item.count(); ++i)
-        if (!std::isfinite(item.at(i).real())) return false;
+bool hasFloat(std::span<const PortValues> runs, bool (*matches)(double)) {
+  for (const PortValues& values : runs) {
+    for (const ir::PortValue& value : values) {
+      for (const ir::Array& item : value.items()) {
+        for (int64_t i = 0; ir::isFloat(item.element()) && i < item.count(); ++i)
+          if (matches(item.at(i).real())) return true;
+      }
     }
   }
-  return true;
+  return false;
 }
 
 }  // namespace
@@ -94,6 +96,7 @@ void Verifier::checkTrials(const InputInventor& inventor, const std::string& sou
   hasInvented_ = !areGiven;
   std::optional<CompileError> refusal;
   std::optional<int> longTrial;
+  bool hasCompleteTrial = false;
   for (int trial = 0; trial < inventor.trialCount() && !isAnyOutput(Kind::Differs); ++trial) {
     Trial accepted;
     try {
@@ -103,9 +106,12 @@ void Verifier::checkTrials(const InputInventor& inventor, const std::string& sou
     } catch (const CompileError& error) {
       refusal = refusal.value_or(error);
     }
-    const bool overflows =
-        InputInventor::isExtreme(trial) && !std::ranges::all_of(accepted.expected, isAllFinite);
-    if (!overflows || !isEachOutput(Kind::Agrees)) compareTrial(accepted, source);
+    if (accepted.expected.empty()) continue;
+    const bool isFinite = !hasFloat(accepted.expected, [](double x) { return !std::isfinite(x); });
+    // Engines overflow at different points, so that is compared only for want of anything better.
+    if (isFinite || !InputInventor::isExtreme(trial) || !hasCompleteTrial)
+      compareTrial(accepted, source);
+    hasCompleteTrial |= !hasFloat(accepted.expected, [](double x) { return std::isnan(x); });
   }
   // If no inputs end a loop soon, the model may just be one that takes long.
   if (checks_.empty() && longTrial)
@@ -132,8 +138,9 @@ void Verifier::compareRun(Check& check, std::span<const PortValues> runs,
                           const PortValues& expected) {
   const bool hadFailed = isAnyOutput(Kind::Differs);
   const PortValues found = tested_->run(runs.back());
+  const bool isOnGpu = std::ranges::any_of(stepsOf(library_, nullptr), &Step::onGpu);
   const Judge judge{imported_ ? &imported_->module : nullptr, *options_.evaluator,
-                    options_.tolerance};
+                    options_.tolerance, isOnGpu};
   const std::vector<Verdict> verdicts =
       judge(runs, found, expected, check.reference != Reference::Interpreter);
   ++check.trials;
@@ -171,12 +178,6 @@ Kind Verifier::verdictOn(size_t output) const {
   for (const Check& check : checks_)
     if (check.trials > 0) kind = std::max(kind, check.outputs[output].verdict.kind);
   return kind;
-}
-
-bool Verifier::isEachOutput(Kind kind) const {
-  for (size_t i = 0; i < outputs().size(); ++i)
-    if (verdictOn(i) != kind) return false;
-  return true;
 }
 
 bool Verifier::isAnyOutput(Kind kind) const {

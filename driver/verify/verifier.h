@@ -79,7 +79,6 @@ class Verifier {
   Reference referenceKind() const;
   Trial acceptedTrial(const InputInventor& inventor, int trial, int64_t loopLimit);
   void compareTrial(const Trial& trial, const std::string& source);
-  bool isEachOutput(Verdict::Kind kind) const;
   bool isAnyOutput(Verdict::Kind kind) const;
   void compareRun(Check& check, std::span<const PortValues> runs, const PortValues& expected);
   void lookInside(Check& check, const PortValues& inputs) const;

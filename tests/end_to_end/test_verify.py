@@ -101,7 +101,12 @@ def test_a_deep_quantised_network_passes_although_roundings_flip():
         f"g (float[64, 256] h0) => (h6) <float step = {{0.008}}, int8 zero = {{0}}> {{{layers}}}"
     )
     weights = {f"w{k}": normal(256, 256, seed=k) / 12 for k in range(6)}
-    good, _ = tell_apart(graph, weights, AGAINST, w5=weights["w5"] * 1.05)
+    # The reference's inputs differ enough to flip some roundings in the first layer.
+    save("model.onnx", graph, weights)
+    x = normal(64, 256) / 3
+    store({"h0": x * 1.0001})
+    write_tensors(Path("test_data_set_0"), "input", {"h0": x})
+    good, _ = tell_apart(graph, weights, w5=weights["w5"] * 1.05)
     assert good["checks"][0]["quantised_tolerance"]
 
 
@@ -148,8 +153,10 @@ def test_both_branches_are_taken():
     tell_apart(graph, {"w": normal(2)}, w=normal(2, seed=1))
 
 
-def test_inputs_are_found_that_give_finite_outputs():
-    graph = "g (float[1, 64] x) => (y) { l = Log(x)  y = MatMul(l, w) }"
+@pytest.mark.parametrize("function", ["Log", "Acosh"])
+def test_inputs_are_found_that_give_finite_outputs(function):
+    graph = f"""g (float[1, 64] x) => (y) {{
+      a = {function}(x)  b = MatMul(a, w)  y = Concat<axis = 1>(x, b) }}"""
     tell_apart(graph, {"w": normal(64, 4)}, w=normal(64, 4, seed=1))
 
 
@@ -193,6 +200,27 @@ def test_a_signal_is_longer_than_its_filters():
       a = Conv<strides = [5]>(x, v)  y = Conv<strides = [4]>(a, w) }"""
     weights = {"v": normal(2, 1, 10), "w": normal(2, 2, 80)}
     tell_apart(graph, weights, v=weights["v"] * 1.01)
+
+
+def test_dimensions_are_not_all_equal():
+    graph = "g (float[m, n] x) => (y) { s = Shape(x)  d = Gather(s, which)  y = Cast<to = 1>(d) }"
+    tell_apart(graph, {"which": np.int64([0])}, which=np.int64([1]))
+
+
+@pytest.mark.parametrize(("terms", "status"), [(16, 1), (1_000_000, 0)])
+def test_only_a_long_sum_may_be_as_far_off_as_its_order_explains(terms, status):
+    write_model("model.onnx", "g (float[n] x) => (y) { y = ReduceMean(x) }")
+    x = normal(terms) + 50
+    write_tensors(Path(), "input", {"x": x})
+    write_tensors(Path(), "output", {"y": np.float32([x.mean(dtype="d") * (1 + 6e-5)])})
+    cli("verify", "model.onnx", "--data=.", status=status)
+
+
+def test_resize_passes_although_onnxruntime_rounds_its_coordinates():
+    graph = """g (float[1, 1, 4, 900] x) => (y) <int64[4] sizes = {1, 1, 5, 377}> {
+      r = Resize<mode = "linear">(x, "", "", sizes)  y = Mul(r, w) }"""
+    good, _ = tell_apart(graph, {"w": np.float32([3])}, AGAINST, w=np.float32([3.03]))
+    assert good["checks"][0]["outputs"][0]["error_in_norm"] > 1e-5
 
 
 def test_size_leaves_the_library_open(model, library):
