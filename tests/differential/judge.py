@@ -97,7 +97,7 @@ def disturbed(array, dtype, random):
     info, noise = np.finfo(widened(array.dtype)), random.uniform(-1, 1, array.shape)
     noisy = array * (1 + NOISE_IN_ULPS[dtype.name] * np.finfo(dtype).eps * noise)
     noisy += np.sign(array) * np.round(noise) * info.smallest_subnormal
-    huge = noisy * random.choice([1, 1, np.inf, 2**-10])
+    huge = noisy * random.choice([1, 1, np.inf, 2**-10, 2**-120])
     return np.where(abs(array) > info.max / 4, huge, noisy).astype(array.dtype)
 
 
@@ -138,7 +138,7 @@ class Stepwise:
             except Exception:
                 results = session_of(step, names, self.graph.opset).run(None, feed)
                 arrays |= zip(step.outputs, results, strict=True)
-        return [arrays[value] for value in self.graph.outputs]
+        return arrays
 
     def run(self, which, random=None):
         """With `random`, there is noise around each step that rounds."""
@@ -168,8 +168,9 @@ def within_rounding(found, runs):
     return is_erratic | is_close | np.any([near(found, run) for run in runs], axis=0)
 
 
-def after_close_calls(graph, runs):
-    """The values that follow a decision which rounding can turn. A few runs cannot bound those."""
+def after_close_calls(graph, runs, reference):
+    """The values that follow a decision which rounding can turn, or a NaN that only one oracle has.
+    A few runs cannot bound those, and the oracles may agree on them by chance."""
     turned, following = set(), set()
     for step in graph.steps:
         if (turned | following) & set(step.inputs):
@@ -178,9 +179,9 @@ def after_close_calls(graph, runs):
             decides = step.operators in STEPS or (
                 step.operators in EXACT and value.dtype.kind != "f"
             )
-            if decides and not all(
-                np.array_equal(run[value], runs[0][value], equal_nan=True) for run in runs
-            ):
+            first = runs[0][value]
+            varies = not all(np.array_equal(run[value], first, equal_nan=True) for run in runs)
+            if (decides and varies) or np.isnan(first).sum() != np.isnan(reference[value]).sum():
                 turned.add(value)
     return following
 
@@ -202,17 +203,17 @@ def judge_feed(graph, which, found, expected):
     try:
         reference = stepwise.reference(which)
     except Exception:
-        reference = expected  # It has given a later step a shape that cannot run.
+        reference = runs[0]  # It has given a later step a shape that cannot run.
     for _ in range(NOISY_RUNS):
         try:
             runs.append(stepwise.run(which, random))
         except Exception:
             return Judgement(Finding.EXPLAINED)  # Rounding decides a size or an index.
-    worst, chaotic = Judgement(Finding.EXPLAINED), after_close_calls(graph, runs)
+    worst, chaotic = Judgement(Finding.EXPLAINED), after_close_calls(graph, runs, reference)
     for k, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         value = graph.outputs[k]
         other, rounded = (
-            reference[k],
+            reference[value],
             within_rounding(ours, [run[value].astype(value.dtype) for run in runs]),
         )
         wrong = ~(near(ours, theirs) | near(ours, other) | rounded)

@@ -121,7 +121,9 @@ def within_range(g, x, low, high):
 def cast(g):
     x, to = g.tensor(), np.dtype(g.pick(*ANY))
     # What a float becomes that an integer cannot hold is up to the CPU, in both oracles.
-    if x.dtype.kind == "f" and to.kind in "iu" and (g.chance() or platform.machine() != "x86_64"):
+    # For uint32 it also depends on whether they have vectorised that element.
+    is_open = platform.machine() != "x86_64" or to == np.uint32
+    if x.dtype.kind == "f" and to.kind in "iu" and (g.chance() or is_open):
         x = within_range(g, x, max(np.iinfo(to).min, -6e4), min(np.iinfo(to).max, 32000))
     if g.chance(0.8):
         g.add("Cast", x, to=code_of(to))
