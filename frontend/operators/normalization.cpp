@@ -1,5 +1,7 @@
 #include "frontend/operators/normalization.h"
 
+#include <cmath>
+
 #include "frontend/operators/table.h"
 #include "ir/text/print.h"
 
@@ -202,9 +204,12 @@ Tensor normalizeGroups(OnnxNode& node, Tensor x, std::string_view countAttribute
                       grouped.rank());
   };
   const Statistics group(grouped, axesBetween(2, grouped.rank()), node.real("epsilon"));
-  return reshape(
-      affine({group.centred, group.inverseDeviation, parameter(1)}, parameter(2), x.element()),
-      x.shape());
+  // Where the variance overflows, ONNX's definition gives NaN.
+  const Tensor factor = mapElements(group.inverseDeviation, [](Scalar e) {
+    return select(equal(e, like(e, 0)), like(e, NAN), e);
+  });
+  return reshape(affine({group.centred, factor, parameter(1)}, parameter(2), x.element()),
+                 x.shape());
 }
 
 std::span<const Operator> normalizationOperators() { return kOperators; }

@@ -30,13 +30,15 @@ std::vector<double> normsOf(const Array& filters) {
   return norms;
 }
 
-/// The fewest places along one side of a tile such that each window holds one.
+/// A few places along one side of a tile, such that each window holds one. There are at least two,
+/// so that a lone outlier is always noticed, and does not swamp a tap whose weight is tiny.
 std::vector<int64_t> probesOf(const Method& method) {
   std::vector<int64_t> probes;
   for (int64_t start = 0; start < method.outputs * method.stride; start += method.stride) {
     if (!probes.empty() && probes.back() >= start) continue;
     probes.push_back(std::min(start + kTaps - 1, (method.outputs - 1) * method.stride));
   }
+  if (probes.size() == 1) probes.push_back(probes[0] + 1);
   return probes;
 }
 
