@@ -169,6 +169,8 @@ void SizeSolver::scan(const Region& region, const Shape& repeats, bool alwaysRun
 Sizes SizeSolver::solve(const Sizes& given, int64_t usual, bool staggers) const {
   Search search{.candidates = candidatesFrom(usual),
                 .isAffordable = [&](const Sizes& sizes) { return work(sizes) <= kMostWork; }};
+  // Many dimensions are mostly equal ones without names, and mending each would take a search.
+  staggers = staggers && symbols_.size() <= kMostPaired;
   Sizes sizes = given;
   for (const Index symbol : symbols_) {
     const Interval range = symbol.bounds();

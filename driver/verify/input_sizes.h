@@ -29,7 +29,7 @@ class SizeSolver {
   /// `given`, and for each other dimension the first size that will do from `usual` up. Failing
   /// that, those that break the fewest conditions. With a `usual` of 1, dimensions of 1 are fine.
   /// A dimension that only state has keeps its least size, as fresh state does.
-  /// If it `staggers`, they start up to 2 apart, so that taking one for another shows.
+  /// If it `staggers`, a few dimensions start up to 2 apart, so that taking one for another shows.
   Sizes solve(const Sizes& given, int64_t usual, bool staggers = false) const;
 
   /// The sizes that a run at `sizes` leaves the state with.

@@ -48,8 +48,8 @@ constexpr Style kStyles[] = {
 constexpr int kStyleCount = std::size(kStyles);
 
 /// Each is past some vector widths, and leaves a remainder.
-constexpr int64_t kLargeSizes[] = {67, 35, 19, 9};
-/// The work of a trial up to which it may be large, and up to which it may have the last of those.
+constexpr int64_t kLargeSizes[] = {9, 19, 35, 67};
+/// The work of a trial up to which it may be large, and up to which it may have the first of those.
 constexpr double kSmallWork = 2e7, kLargeWork = 2e10;
 /// The work that trials beyond the third may take in all, and those that only walk through a table.
 constexpr double kWorkForStyles = 2e10, kWorkForTables = 1e9;
@@ -126,10 +126,10 @@ InputInventor::InputInventor(const ir::Module& module, InputHints hints, int64_t
   if (hints_.values.size() == ports_.size()) return;
   for (const int64_t size : kLargeSizes) {
     std::vector<Sizes> runs = solveRuns(size);
-    const double limit = size == std::end(kLargeSizes)[-1] ? kLargeWork : kSmallWork;
-    if (!solver.admits(runs.front()) || solver.work(runs.front()) > limit) continue;
-    large_ = std::move(runs);
-    break;
+    const double work = solver.work(runs.front());
+    if (solver.admits(runs.front()) && work <= (size == kLargeSizes[0] ? kLargeWork : kSmallWork))
+      large_ = std::move(runs);
+    if (work > kSmallWork) break;
   }
 
   const auto hasRowsLeft = [&] {
