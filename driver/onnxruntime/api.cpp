@@ -65,6 +65,9 @@ const ApiBase& load() {
   std::string cause;
   for (const std::string& place : placesToLook()) {
     void* library = dlopen(place.c_str(), RTLD_NOW | RTLD_LOCAL);
+    // Conda's needs the libstdc++ that it comes with, and this process may have loaded an older
+    // one.
+    if (library == nullptr) library = dlmopen(LM_ID_NEWLM, place.c_str(), RTLD_NOW);
     void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
     if (entry == nullptr) {
       if (const char* error = dlerror(); cause.empty()) cause = error;
