@@ -6,6 +6,7 @@
 #include <string>
 
 #include "driver/compile.h"
+#include "ir/expr/pool.h"                // IWYU pragma: export
 #include "ir/text/parse.h"               // IWYU pragma: export
 #include "ir/text/print.h"               // IWYU pragma: export
 #include "optimizer/analysis/queries.h"  // IWYU pragma: export

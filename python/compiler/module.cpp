@@ -12,7 +12,6 @@
 #include "driver/error.h"
 #include "driver/passes.h"
 #include "driver/tensors/npy.h"
-#include "ir/expr/pool.h"
 #include "python/errors.h"
 
 namespace onnx2so::python {

@@ -29,7 +29,7 @@ TOLERANCES = {"float16": (2e-3, 1e-4), "float32": (1e-4, 1e-5), "float64": (1e-9
 NOISY_RUNS = 24
 NOISE_IN_ULPS = {"float16": 0.5, "float32": 16, "float64": 16}
 
-# Operators whose results are the same in every implementation, so that ties and steps in them count.
+# These give the same results in every implementation, so their ties and steps count.
 EXACT = set(
     """Abs ArgMax ArgMin Cast CastLike Ceil Clip Compress Concat ConstantOfShape DepthToSpace Equal
     Expand EyeLike Flatten Floor Gather GatherElements GatherND GlobalMaxPool Greater GreaterOrEqual
@@ -102,7 +102,7 @@ def disturbed(array, dtype, random):
 
 
 def result_of(step, array, value, random):
-    """`array` with the error that is particular to the operator, and rounded if `value` is whole."""
+    """`array` with the operator's own error, and rounded if `value` is whole."""
     if random and step.operators in APPROXIMATE | SINGLE:
         array = array + random.uniform(-2e-7, 2e-7, array.shape).astype(array.dtype)
     return np.asarray(np.rint(array) if array.dtype.kind == "f" != value.dtype.kind else array)
@@ -168,8 +168,15 @@ def within_rounding(found, runs):
     return is_erratic | is_close | np.any([near(found, run) for run in runs], axis=0)
 
 
+def differ_in_kind(a, b):
+    """Whether more than rounding lies between them: a NaN, or an integer that overflows."""
+    if a.dtype.kind == "f":
+        return np.isnan(a).sum() != np.isnan(b).sum()
+    return a.shape != b.shape or (abs(a.astype("d") - b.astype("d")) > 1).any()
+
+
 def after_close_calls(graph, runs, reference):
-    """The values that follow a decision which rounding can turn, or a NaN that only one oracle has.
+    """The values that follow a decision which rounding can turn, or one where the oracles part.
     A few runs cannot bound those, and the oracles may agree on them by chance."""
     turned, following = set(), set()
     for step in graph.steps:
@@ -181,7 +188,7 @@ def after_close_calls(graph, runs, reference):
             )
             first = runs[0][value]
             varies = not all(np.array_equal(run[value], first, equal_nan=True) for run in runs)
-            if (decides and varies) or np.isnan(first).sum() != np.isnan(reference[value]).sum():
+            if (decides and varies) or differ_in_kind(first, reference[value]):
                 turned.add(value)
     return following
 

@@ -85,7 +85,8 @@ def test_in_a_padded_cache(level):
 def test_with_its_own_projection(level):
     graph = f"""g (float[b, n, {WIDTH}] x, float[{WIDTH}, {3 * WIDTH}] w, float[{3 * WIDTH}] bias,
         float[2, b, {HEADS}, p, {SIZE}] past) => ({Y}, float[?, ?, ?, ?, ?] present) {{
-      y, present = com.microsoft.Attention<unidirectional = 1, num_heads = {HEADS}>(x, w, bias, , past)
+      y, present = com.microsoft.Attention<unidirectional = 1, num_heads = {HEADS}>
+          (x, w, bias, , past)
     }}"""
     weights = {"w": normal(WIDTH, 3 * WIDTH) / 8, "bias": normal(3 * WIDTH)}
     feeds = [

@@ -1,5 +1,7 @@
 """A convolution's output depends on its whole window, padding included, and on nothing else."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -14,7 +16,9 @@ RANDOM = np.random.default_rng(0)
 def conv_model(shape, weights, attributes, tail="y = Identity(c)", are_fed=False):
     filters = f", float{list(weights.shape)} w" if are_fed else ""
     model = parse_model(
-        f"g (float[{shape}] x {filters}) => (float[?, ?, ?, ?] y) {{ c = Conv<{attributes}>(x, w) {tail} }}"
+        f"""g (float[{shape}] x {filters}) => (float[?, ?, ?, ?] y) {{
+          c = Conv<{attributes}>(x, w) {tail}
+        }}"""
     )
     if not are_fed:
         model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
@@ -31,8 +35,8 @@ def assert_agrees(model, library, feed):
     [
         (32, 61, False, 1, "y = Identity(c)"),
         (64, 30, True, 1, "r = Relu(c) y = Add(r, x)"),
-        (160, 13, False, 1, "y = Add(c, x)"),
-        (128, 57, False, 2, "y = Identity(c)"),
+        (256, 10, False, 1, "y = Add(c, x)"),
+        (128, 36, False, 2, "y = Identity(c)"),
     ],
 )
 def test_winograd_keeps_an_outlier_to_its_own_windows(channels, size, is_dynamic, stride, tail):
@@ -40,12 +44,9 @@ def test_winograd_keeps_an_outlier_to_its_own_windows(channels, size, is_dynamic
     sides = "h, w" if is_dynamic else f"{size}, {size}"
     attributes = f"pads = [1, 1, 1, 1], strides = [{stride}, {stride}]"
     model = conv_model(f"1, {channels}, {sides}", weights, attributes, tail)
-    library = onnx2so.compile(model, "model.so", cpu="native")
-    assert (
-        stride == 2
-        or "winograd" in library.read_bytes().decode("latin1")
-        or b"block" in library.read_bytes()
-    )
+    library = onnx2so.compile(model, "model.so", cpu="portable")
+    kinds = set(re.findall(rb"(winograd|block|window|untiled)_\d", library.read_bytes()))
+    assert kinds in ({b"winograd"}, {b"block"})
     for outlier in (1e6, -3.4e38, np.inf, np.nan):
         x = RANDOM.normal(size=(1, channels, size, size)).astype("f")
         for row, column in ((0, 0), (4, 7), (9, 3), (size - 1, size - 2)):

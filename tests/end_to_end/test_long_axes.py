@@ -44,9 +44,8 @@ def test_a_slice_reaches_past_2_to_the_31(how, are_fed):
         constants.append(f"int64[1] step{k} = {{{step}}}")
         outputs.append(f"uint8[?] y{k}")
         nodes.append(f"y{k} = Slice(long, start{k}, end{k}, axes, step{k})")
-    session = session_of(
-        f"g ({', '.join(inputs)}) => ({', '.join(outputs)}) <{', '.join(constants)}> {{ {' '.join(nodes)} }}"
-    )
+    signature = f"g ({', '.join(inputs)}) => ({', '.join(outputs)})"
+    session = session_of(f"{signature} <{', '.join(constants)}> {{ {' '.join(nodes)} }}")
     for found, bounds in zip(session.run(None, feed), SLICES, strict=True):
         assert_array_equal(found, X[np.array(range(LENGTH)[slice(*bounds)]) % X.size], strict=True)
 
@@ -69,5 +68,5 @@ def test_an_axis_that_is_too_long_to_resample_is_an_error():
           {LONG["tile"]} y = Resize(long, , , sizes)
         }}"""
     )
-    with pytest.raises(onnx2so.RunError, match="Resize.*2\\^31 elements or more"):
+    with pytest.raises(onnx2so.RunError, match=r"Resize.*2\^31 elements or more"):
         session.run(None, {"x": X})

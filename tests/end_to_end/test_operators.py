@@ -204,8 +204,8 @@ def resize_target(draw, x, axes):
 def resize_interpolating(draw):
     """The oracle is ONNX's reference. onnxruntime takes only some sets of axes.
 
-    Before ONNX 1.24 the reference aligns corners with a length that is not whole, so that is left to
-    `resize_image`."""
+    Before ONNX 1.24 the reference aligns corners with a length that is not whole, so that is left
+    to `resize_image`."""
     x = draw.floats(draw.pick(3, 4), draw.pick(3, 8, 19), *draw.ints(7, 13, 2))
     axes = draw.pick([2, 3], [2, 3], [3, 2], [3], [1, 2], [1, 2, 3], [0, 1, 2, 3])
     scales, sizes, attributes = resize_target(draw, x, axes)

@@ -15,8 +15,8 @@ from tests.differential.generator import (
     has_nan,
 )
 
-FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Exp Floor HardSwish IsInf IsNaN
-    Log Log Mish Reciprocal Round Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh""".split()  # noqa: SIM905
+FUNCTIONS = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Exp Floor HardSwish IsInf
+    IsNaN Log Log Mish Reciprocal Round Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh""".split()  # noqa: SIM905
 WITH_ALPHA = ("Celu", "Elu", "HardSigmoid", "LeakyRelu", "Selu", "ThresholdedRelu")
 COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 REDUCTIONS = (

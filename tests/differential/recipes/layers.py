@@ -129,7 +129,7 @@ def pool(g):
 
 
 def require_moderate(x):
-    """Whether an infinity under a weight of 0 reaches the result depends on the order of the sums."""
+    """Whether an infinity under a weight of 0 reaches the result depends on the order of sums."""
     if not all((abs(array.astype("d")) < 1e30).all() for array in x.arrays):
         raise Unsuitable
 
