@@ -37,6 +37,8 @@ EXACT = set(
     Relu Reshape ReverseSequence Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose
     Trilu Unique Unsqueeze Where""".split()  # noqa: SIM905
 )
+# Terms may cancel to exactly 0 in one order and not in another, which noise alone never shows.
+SUMS = {"Conv", "Einsum", "Gemm", "MatMul", "ReduceMean", "ReduceSum"}
 STEPS = {"Ceil", "Floor", "Hardmax", "Round", "Sign"}
 # onnxruntime approximates these to a few units in the last place of 1, however small they are.
 APPROXIMATE = {"Erf", "Gelu", "GRU", "LSTM", "Mish", "RNN", "Sigmoid", "Tanh"}
@@ -105,6 +107,10 @@ def result_of(step, array, value, random):
     """`array` with the operator's own error, and rounded if `value` is whole."""
     if random and step.operators in APPROXIMATE | SINGLE:
         array = array + random.uniform(-2e-7, 2e-7, array.shape).astype(array.dtype)
+    if random and array.dtype.kind == "f" and random.random() < 0.25:
+        peak = abs(array[np.isfinite(array)]).max(initial=0)
+        cancels = step.operators in SUMS and abs(array) < min(peak, 1) * 1e-6
+        array = np.where(cancels, 0, array).astype(array.dtype)
     return np.asarray(np.rint(array) if array.dtype.kind == "f" != value.dtype.kind else array)
 
 

@@ -128,9 +128,9 @@ def pool(g):
     g.add(kind, x, outputs=outputs, kernel_shape=taps, ceil_mode=rounds_up, **attributes)
 
 
-def require_moderate(x):
+def require_moderate(x, limit=1e30):
     """Whether an infinity under a weight of 0 reaches the result depends on the order of sums."""
-    if not all((abs(array.astype("d")) < 1e30).all() for array in x.arrays):
+    if not all((abs(array.astype("d")) < limit).all() for array in x.arrays):
         raise Unsuitable
 
 
@@ -176,6 +176,7 @@ def channel_norm(g):
     if kind == "Batch":
         g.add("BatchNormalization", x, scale, bias, mean, g.uniform(x.dtype, [x.shape[1]], 0, 2))
     elif kind == "LRN":
+        require_moderate(x, 30)  # onnxruntime's running sum carries errors on to later channels.
         g.add(kind, x, size=g.pick(1, 3, 5), alpha=0.1, beta=g.pick(0.75, 0.5))
     else:
         g.add(kind + "Normalization", x, scale, bias, num_groups=g.pick(1, 2, x.shape[1]))
