@@ -1,3 +1,4 @@
+#include "frontend/operators/cast.h"
 #include "frontend/operators/table.h"
 
 namespace onnx2so::frontend {
@@ -46,8 +47,9 @@ Results importShrink(OnnxNode& node) {
   const double bias = node.real("bias"), limit = node.real("lambd");
   return {mapElements(node.input(0), [&](Scalar element) {
     const Scalar x = isFloat(element.type()) ? element : cast(element, DType::F64);
-    return select(less(x, like(x, -limit)), x + bias,
-                  select(less(like(x, limit), x), x - bias, like(x, 0)));
+    const Scalar y = select(less(x, like(x, -limit)), x + bias,
+                            select(less(like(x, limit), x), x - bias, like(x, 0)));
+    return isFloat(element.type()) ? y : castToInteger(y, element.type());
   })};
 }
 

@@ -26,19 +26,6 @@ Scalar toSmallInteger(Scalar x, DType type) {
   return cast(cast(apply(Arithmetic::Round, x), DType::I32), type);
 }
 
-/// ONNX leaves a float that `type` cannot hold undefined, but onnxruntime, NumPy and PyTorch agree
-/// on x86-64: it goes through a signed integer of 32 or 64 bits, whose lowest value stands for all
-/// that do not fit, and then wraps.
-Scalar toInteger(Scalar x, DType type) {
-  const DType through = type == DType::I32 || bitWidth(type) < 32 ? DType::I32 : DType::I64;
-  const Scalar end = like(x, std::ldexp(1, bitWidth(through) - 1));
-  const Scalar lowest = Scalar::constant(through, ir::Number::lowest(through));
-  const Scalar wrapped = cast(select(less(x, end), cast(x, through), lowest), type);
-  if (type != DType::U64) return wrapped;
-  return select(lessEqual(end, x), select(less(x, end * 2.0), cast(x, type), like(wrapped, 0)),
-                wrapped);
-}
-
 Results castTo(OnnxNode& node, DType type) {
   const bool saturates = node.flag("saturate");
   const auto rounding = node.choice<Rounding>(
@@ -52,8 +39,8 @@ Results castTo(OnnxNode& node, DType type) {
     const Scalar real = e[0].type() == DType::F64 ? e[0] : cast(e[0], DType::F32);
     if (type == DType::F8E8M0) return toPowerOfTwo(real, rounding, saturates);
     if (isInteger(type))
-      return bitWidth(type) < 8 ? toSmallInteger(real, type) : toInteger(real, type);
-    return castToFloat(real, type, saturates, node.opset());
+      return bitWidth(type) < 8 ? toSmallInteger(real, type) : castToInteger(real, type);
+    return castToFloat(real, type, saturates);
   })};
 }
 
@@ -81,13 +68,20 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Scalar castToFloat(Scalar x, DType type, bool saturates, int opset) {
+Scalar castToInteger(Scalar x, DType type) {
+  const DType through = type == DType::I32 || bitWidth(type) < 32 ? DType::I32 : DType::I64;
+  const Scalar end = like(x, std::ldexp(1, bitWidth(through) - 1));
+  const Scalar lowest = Scalar::constant(through, ir::Number::lowest(through));
+  const Scalar wrapped = cast(select(less(x, end), cast(x, through), lowest), type);
+  if (type != DType::U64) return wrapped;
+  return select(lessEqual(end, x), select(less(x, end * 2.0), cast(x, type), like(wrapped, 0)),
+                wrapped);
+}
+
+Scalar castToFloat(Scalar x, DType type, bool saturates) {
   if (!saturates || bitWidth(type) != 8) return cast(x, type);
   const ir::FloatFormat format = formatOf(type);
-  const Scalar limited = clamp(x, -format.largest(), format.largest());
-  const bool sparesInfinity = opset < 24 && format.kind == ir::FloatFormat::Kind::NegativeZeroIsNan;
-  return cast(sparesInfinity ? select(equal(abs(x), like(x, INFINITY)), x, limited) : limited,
-              type);
+  return cast(clamp(x, -format.largest(), format.largest()), type);
 }
 
 std::span<const Operator> castOperators() { return kOperators; }

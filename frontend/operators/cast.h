@@ -4,9 +4,13 @@
 
 namespace onnx2so::frontend {
 
-/// `x`, a float, as a float of `type`. With `saturates`, an 8-bit float takes its largest value for
-/// anything beyond. Before opset 24, an infinity becomes NaN all the same in the types that have no
-/// negative zero.
-Scalar castToFloat(Scalar x, DType type, bool saturates, int opset);
+/// ONNX leaves a float that `type` cannot hold undefined, but onnxruntime, NumPy and PyTorch agree
+/// on x86-64: it goes through a signed integer of 32 or 64 bits, whose lowest value stands for all
+/// that do not fit, and then wraps.
+Scalar castToInteger(Scalar x, DType type);
+
+/// `x`, an F32 or an F64, as a smaller float. With `saturates`, what is too large for one of 8
+/// bits, an infinity too, gives its largest number.
+Scalar castToFloat(Scalar x, DType type, bool saturates);
 
 }  // namespace onnx2so::frontend

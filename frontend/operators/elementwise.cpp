@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "frontend/operators/cast.h"
 #include "frontend/operators/table.h"
 #include "frontend/size_arithmetic.h"
 
@@ -120,8 +121,8 @@ Scalar pow(Elements e) {
   if (isInteger(base.type()) && isInteger(exponent.type())) return integerPower(base, exponent);
   const DType type = isFloat(base.type()) ? base.type() : DType::F64;
   const Scalar x = cast(base, type), y = cast(exponent, type);
-  return cast(y.isConstant() ? power(x, y.number().real()) : apply(Arithmetic::Pow, x, y),
-              base.type());
+  const Scalar result = y.isConstant() ? power(x, y.number().real()) : apply(Arithmetic::Pow, x, y);
+  return isFloat(base.type()) ? result : castToInteger(result, base.type());
 }
 
 /// Whether `array`, of integers, holds no 0.

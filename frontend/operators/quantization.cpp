@@ -40,7 +40,7 @@ Results importQuantizeLinear(OnnxNode& node) {
     const Scalar steps = widen(cast(x, precision) / cast(scale, precision));
     if (isInteger(type)) return roundSteps(steps, zero);
     // Subtracting keeps the sign of a zero.
-    return castToFloat(steps - (0.0 - cast(zero, steps.type())), type, saturates, node.opset());
+    return castToFloat(steps - (0.0 - cast(zero, steps.type())), type, saturates);
   })};
 }
 
@@ -84,7 +84,7 @@ Results importQLinearMatMul(OnnxNode& node) {
   const Tensor product = matmul(decoded(a, alongRows), decoded(b, alongColumns));
   if (isInteger(type)) return {quantize(product, result)};
   return {ir::elementwise({product, result.scale, result.zeroPoint}, [&](Elements e) {
-    return castToFloat(e[0] / widen(e[1]) + widen(e[2]), type, true, node.opset());
+    return castToFloat(e[0] / widen(e[1]) + widen(e[2]), type, true);
   })};
 }
 

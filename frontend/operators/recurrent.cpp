@@ -113,7 +113,8 @@ struct CellKind {
 
 /// Runs a cell over `projected`, which is [time, batch, width]. Gives the last states, and then if
 /// `stacks` the hidden state at each time. Past the end of a row of the batch its states stay as
-/// they are and its output is zero, so a backward pass starts at each row's own end.
+/// they are and its output is zero, so a backward pass starts at each row's own end. A row of
+/// no steps ends in zeros.
 std::vector<Tensor> runCell(const Cell& cell, Tensor projected, const States& first,
                             std::optional<Tensor> lengths, bool backward, bool stacks) {
   ir::Builder& builder = projected.builder();
@@ -146,6 +147,13 @@ std::vector<Tensor> runCell(const Cell& cell, Tensor projected, const States& fi
       builder.add(ir::Loop{steps, counter}, Results(first).values, {}, std::move(body));
   std::vector<Tensor> results;
   for (const ir::Value result : builder.unpack(loop)) results.push_back(builder.tensor(result));
+  for (size_t k = 0; lengths && k < first.size(); ++k) {
+    const Tensor last = results[k];
+    results[k] = builder.map(last.shape(), [&](const Point& out) {
+      const Scalar length = (*lengths)({out[0]}), zero = Scalar::real(last.element(), 0);
+      return select(less(like(length, 0), length), last(out), zero);
+    });
+  }
   if (stacks && backward) {
     results.back() = view(results.back(), results.back().shape(),
                           [&](const Point& out) { return with(out, 0, steps - 1 - out[0]); });

@@ -74,3 +74,13 @@ def test_max_pool_passes_over_a_nan():
     peaks, places = session.run(None, {"x": np.array([[[1, np.nan, np.nan, 2]]], "f")})
     assert_array_equal(peaks, [[[1, 2]]])
     assert_array_equal(places, [[[0, 3]]])
+
+
+@pytest.mark.parametrize(("code", "largest"), [(17, 448), (18, 240), (19, 57344), (20, 57344)])
+def test_an_infinity_saturates_in_every_8_bit_float(code, largest):
+    graph = f"g (float[2] x) => (float[2] y) {{ s = Cast<to = {code}>(x) y = Cast<to = 1>(s) }}"
+    session = onnx2so.load(onnx2so.compile(parse_model(graph, 21), "model.so"))
+    assert session.run(None, {"x": np.float32([np.inf, -np.inf])})[0].tolist() == [
+        largest,
+        -largest,
+    ]

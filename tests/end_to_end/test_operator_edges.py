@@ -204,3 +204,18 @@ def test_a_degenerate_shape_gives_what_onnxruntime_gives(graph, x):
     (found,) = onnx2so.load(onnx2so.compile(model, "model.so")).run(None, {"x": x})
     (expected,) = oracle(model.SerializeToString()).run(None, {"x": x})
     np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_recurrent_row_of_no_steps_ends_in_zeros():
+    model = parse_model(
+        """g (float[2, 2, 1] x, int32[2] lengths, float[1, 2, 1] first)
+            => (float[2, 1, 2, 1] y, float[1, 2, 1] h, float[1, 2, 1] c)
+            <float[1, 4, 1] w = {0.5, 0.4, 0.3, 0.2}> {
+          y, h, c = LSTM<hidden_size = 1>(x, w, w, , lengths, first, first)
+        }"""
+    )
+    feed = {"x": np.ones((2, 2, 1), "f"), "lengths": np.int32([0, 2])}
+    feed["first"] = np.ones((1, 2, 1), "f")
+    found = onnx2so.load(onnx2so.compile(model, "model.so")).run(None, feed)
+    for ours, theirs in zip(found, oracle(model.SerializeToString()).run(None, feed), strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-5, strict=True)
