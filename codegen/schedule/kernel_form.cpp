@@ -220,8 +220,12 @@ KernelForm formOf(const Function& kernel) {
     stages.push_back({anchor, op->tensorType(), combiner, definition->extents, body,
                       anchor == Anchor::Contraction ? columnAxisOf(*op) : 0, allowsTf32(*op)});
     if (const auto fallback = anchor == Anchor::Block ? fallbackOf(body) : std::nullopt) {
-      const int slow = fallback->slow.operand() - static_cast<int>(buffers.size());
-      if (slow >= 0) stages[slow].anchor = Anchor::None;
+      std::vector<Scalar> loads = loadsOf(fallback->condition);
+      loads.push_back(fallback->slow);
+      for (const Scalar load : loads) {
+        const int stage = load.operand() - static_cast<int>(buffers.size());
+        if (stage >= 0) stages[stage].anchor = Anchor::None;
+      }
     }
     // In attention, all loops along a row must be alike.
     if (anchor == Anchor::Row && !isTiled(stages.front().anchor))

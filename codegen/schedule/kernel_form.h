@@ -10,7 +10,8 @@
 namespace onnx2so::codegen {
 
 /// An anchor inside a kernel. It has no buffer: a load of it computes that element. A map in blocks
-/// counts as a sum with no extents. The slow side of an ir::Fallback is a stage with no anchor.
+/// counts as a sum with no extents. What only the condition or the slow side of an ir::Fallback
+/// reads is a stage with no anchor.
 struct Stage {
   ir::Anchor anchor;
   ir::TensorType type;

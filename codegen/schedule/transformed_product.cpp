@@ -106,12 +106,18 @@ class TransformedProductSchedule {
                           floorDiv(rows_ * stepsPerTile(), tile_.rows));
     builder().loops(matrices_, [&](const Point& matrix) { multiply(matrix, tiles, streams); });
     builder().loop(0, count, bandRows_, [&](Index row) {
-      emitter_.supply(product_, [this, row](const Point& point) {
-        return builder().load(products_.at(matrixAt(point), row, point.back()),
-                              widthOf(laneAmong(point.back().variables())));
-      });
+      supply(product_, products_, row);
+      supply(*emitter_.form().anchors()[0], inputs_, row);
       after_.emit(emitter_, lineOf(after_, first + row),
                   [&](const Point& point, loop::Value y) { emitter_.finish(output_, point, {y}); });
+    });
+  }
+
+  /// Has the emitter take `stage` from one row of `band`.
+  void supply(const Stage& stage, const Band& band, Index row) {
+    emitter_.supply(stage, [this, band, row](const Point& point) {
+      return builder().load(band.at(matrixAt(point), row, point.back()),
+                            widthOf(laneAmong(point.back().variables())));
     });
   }
 

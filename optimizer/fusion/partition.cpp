@@ -20,8 +20,8 @@
 // copies its operands before it multiplies them, and evaluates light maps on the way. So do
 // the three steps of Winograd's method, where "optimizer/fusion/transformed_product.h" says so.
 //
-// The fallback of a map in blocks (see ir::Fallback) joins it, so that it is computed only on
-// demand.
+// The reductions that decide on the fallback of a map in blocks (see ir::Fallback), or compute it,
+// join that map, so that they are computed only on demand.
 //
 // A map that widens bytes goes with its reader if it can, so that it is the bytes that are stored.
 //
@@ -134,7 +134,7 @@ class Partitioner {
     for (int node = count; node-- > 0;) {
       const bool endsChain =
           claimedBy_[node] != kNobody && *drafts_[claimedBy_[node]].members.rbegin() == node;
-      if (!isTiled(anchors_[node]) || isFallback(node)) continue;
+      if (!isTiled(anchors_[node]) || servesFallback(flow_, node)) continue;
       if (endsChain) {
         claim(claimedBy_[node], plainEpilogueOf(node));
       } else if (claimedBy_[node] == kNobody) {
@@ -161,18 +161,6 @@ class Partitioner {
       const std::optional<int> source = flow_.nodeOf(input);
       return source && perRow_[*source] &&
              typeOf(*source).elementCount() == typeOf(node).elementCount();
-    });
-  }
-
-  /// Whether it is a reduction that only the slow side of a map in blocks needs.
-  bool isFallback(int node) const {
-    const auto& [op, definition, readers, escapes] = nodes()[node];
-    if (!op->is<Reduce>() || escapes || readers.size() != 1) return false;
-    const Dataflow::Node& reader = nodes()[readers[0]];
-    const std::optional<Fallback> fallback = fallbackOf(reader.definition.body);
-    if (!fallback || anchors_[readers[0]] != Anchor::Block) return false;
-    return std::ranges::all_of(loadsOf(reader.definition.body), [&](Scalar load) {
-      return (reader.definition.inputs[load.operand()] == op) == (load == fallback->slow);
     });
   }
 
@@ -302,7 +290,7 @@ class Partitioner {
   }
 
   bool admits(const Draft& draft, int node, const std::vector<Access>& accesses) const {
-    if (isFallback(node)) return true;
+    if (servesFallback(flow_, node)) return true;
     if (draft.members.size() >= kMaxMembers || accesses.size() > kMaxAccesses) return false;
     const Definition& definition = nodes()[node].definition;
     if (std::ranges::any_of(accesses, &Access::insideTiles)) {

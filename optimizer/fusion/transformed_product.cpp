@@ -1,5 +1,7 @@
 #include "optimizer/fusion/transformed_product.h"
 
+#include <algorithm>
+
 #include "ir/anchor.h"
 #include "ir/transformed_product.h"
 
@@ -27,12 +29,35 @@ bool isWorthBands(const Operation& matmul) {
 
 }  // namespace
 
+bool servesFallback(const Dataflow& flow, int node) {
+  const Value op = flow.nodes()[node].op;
+  const Dataflow::Node* reader =
+      op->is<Reduce>() ? onlyReaderOf(flow, flow.nodes()[node]) : nullptr;
+  const auto fallback = reader != nullptr ? fallbackOf(reader->definition.body) : std::nullopt;
+  const auto readsIt = [&](Scalar load) { return reader->definition.inputs[load.operand()] == op; };
+  return fallback && std::ranges::none_of(loadsOf(fallback->fast), readsIt) &&
+         anchorOf(*reader->op) == Anchor::Block;
+}
+
 std::set<int> transformedProductFrom(const Dataflow& flow, int first) {
   const Dataflow::Node& before = flow.nodes()[first];
-  const Dataflow::Node* product = onlyReaderOf(flow, before);
-  if (product == nullptr || !product->op->is<Matmul>() || !isWorthBands(*product->op)) return {};
+  if (before.escapes || before.readers.empty()) return {};
+  const Dataflow::Node* product = &flow.nodes()[before.readers[0]];
+  if (!product->op->is<Matmul>() || !isWorthBands(*product->op)) return {};
   const Dataflow::Node* after = onlyReaderOf(flow, *product);
   if (after == nullptr || !before.op->is<Map>() || !after->op->is<Map>()) return {};
+  // The fallback may look at the transformed values, of its own row.
+  const auto readsRow = [&](int node) {
+    const Definition& test = flow.nodes()[node].definition;
+    const Shape& tiles = flow.nodes()[node].op->tensorType().shape;
+    const auto isOfRow = [&](Scalar load) {
+      return test.inputs[load.operand()] != before.op ||
+             load.subscripts().end()[-2] == linearize(axesOf(tiles), tiles);
+    };
+    return servesFallback(flow, node) && flow.nodes()[node].readers == product->readers &&
+           std::ranges::all_of(loadsOf(test.body), isOfRow);
+  };
+  if (!std::all_of(before.readers.begin() + 1, before.readers.end(), readsRow)) return {};
 
   std::vector<Scalar> reads = loadsOf(after->definition.body);
   std::erase_if(

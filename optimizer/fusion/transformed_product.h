@@ -10,4 +10,8 @@ namespace onnx2so::transform {
 /// bands of rows, which each read all the weights. Otherwise none.
 std::set<int> transformedProductFrom(const analysis::Dataflow& flow, int first);
 
+/// Whether `node` is a reduction that only the fallback of a map in blocks needs, to decide on it
+/// or to compute it.
+bool servesFallback(const analysis::Dataflow& flow, int node);
+
 }  // namespace onnx2so::transform

@@ -72,12 +72,6 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, co
     return {tile[0], tile[1] * m * method.stride - window[0].padBefore,
             tile[2] * m * method.stride - window[1].padBefore};
   };
-  // These come first, so that the three steps of the method follow each other.
-  std::optional<Tensor> energies, direct;
-  if (isFloat(result.element)) {
-    energies = winograd::energiesOf(x, plain);
-    direct = directly(x, op, plain);
-  }
 
   const Tensor inputs = builder.map({n, n, product(tiles), x.dim(1)}, [&](const Point& out) {
     const Point corner = cornerOf(delinearize(out[2], tiles));
@@ -92,14 +86,19 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, co
   const Tensor products = builder.tensor(
       builder.add(Matmul{result.element}, {inputs.value(), builder.constant(filters).value()}));
 
+  std::optional<winograd::RangeTest> test;
+  std::optional<Tensor> direct;
+  if (isFloat(result.element)) {
+    test.emplace(x, inputs, plain, method, tiles, cornerOf);
+    direct = directly(x, op, plain);
+  }
   const auto outputAt = [&](const Point& out) {
     const Point tile{out[0], floorDiv(out[2], m), floorDiv(out[3], m)};
     const auto productAt = [&](int64_t i, int64_t j) {
       return products({i, j, linearize(tile, tiles), out[1]});
     };
     const Scalar fast = transformed(method.toOutput, n, productAt, mod(out[2], m), mod(out[3], m));
-    if (!direct || !energies) return fast;
-    return guard(winograd::isTooWide(*energies, cornerOf(tile), method), (*direct)(out), fast);
+    return test && direct ? guard(test->isTooWide(tile), (*direct)(out), fast) : fast;
   };
   const Tensor y = builder.map(result.shape, outputAt, result.layout);
   if (method.multiple == 1) return y.value();
@@ -194,7 +193,7 @@ Value convolveIfCheaper(Rewriter& rewriter, const Operation& op, const PassConte
   const std::map<double, Method> methods = cheaperMethods(op, context.target);
   const auto filters = methods.empty() ? std::nullopt : valueOf(op.operands[1], *context.evaluator);
   if (!filters) return nullptr;
-  if (isFloat(filters->element()) && !winograd::hasRangeTest(*filters, op.as<Conv>()->window))
+  if (isFloat(filters->element()) && !winograd::RangeTest::suits(*filters, op.as<Conv>()->window))
     return nullptr;
   for (const auto& [cycles, method] : methods) {
     if (isInteger(filters->element())) {

@@ -47,11 +47,13 @@ Method fourOutputs() {
   const auto at = [](double p, double denominator) {
     return std::array{1 / denominator, p / denominator, p * p / denominator};
   };
-  return {4,
-          fromInput,
-          toOutput,
-          {at(0, 1), at(kLow, -1.5), at(-kLow, -1.5), at(kHigh, 6), at(-kHigh, 6), {0, 0, 1}},
-          0.5};
+  return {.outputs = 4,
+          .fromInput = fromInput,
+          .toOutput = toOutput,
+          .fromFilter =
+              {at(0, 1), at(kLow, -1.5), at(-kLow, -1.5), at(kHigh, 6), at(-kHigh, 6), {0, 0, 1}},
+          .cyclesPerValue = 0.5,
+          .witnesses = {0, 1, 5}};
 }
 
 Method twoStrides() {

@@ -30,6 +30,9 @@ struct Method {
   /// In two dimensions a method for integers gives this multiple of the result, to avoid fractions.
   /// It multiplies the size of an input by at most `growth`.
   int64_t multiple = 1, growth = 1;
+  /// The points that a test of a tile's range need look at, if that is not all. Between them they
+  /// take in every input, and no set of equal outliers cancels in them.
+  std::vector<int64_t> witnesses{};
 
   int64_t points() const { return std::ssize(fromFilter); }
 };

@@ -1,10 +1,10 @@
 // Winograd's transforms mix all the pixels of a tile, and those outside an output's window cancel
 // only as well as floats allow. So one pixel that is huge, infinite or NaN would spoil outputs that
-// do not depend on it. Such a tile is found beforehand, and is computed by the direct method.
+// do not depend on it. Such a tile is noticed, and is computed by the direct method.
 //
-// A pixel's energy is the sum of the squares of its channels, each weighted as the filters weigh
-// it. Every window holds one of a few probes, so a tile is safe if no probe is tiny beside the
-// whole:
+// An energy is a sum of squares over the channels, each weighted as the filters weigh it. The
+// tile's is taken from its transformed values. Every window holds one of a few probe pixels, so a
+// tile is safe if no probe's energy is tiny beside the tile's:
 //
 //     . . . . . .
 //     . . . . . .
@@ -19,14 +19,27 @@
 
 namespace onnx2so::transform::winograd {
 
-/// Whether `isTooWide` can tell for a convolution with these F32 filters and this window.
-bool hasRangeTest(const ir::Array& filters, std::span<const ir::WindowAxis> window);
+class RangeTest {
+ public:
+  /// Whether it can tell for a convolution with these F32 filters and this window.
+  static bool suits(const ir::Array& filters, std::span<const ir::WindowAxis> window);
 
-/// [N, H, W], from `x` of [N, C, H, W].
-ir::Tensor energiesOf(ir::Tensor x, const ir::Array& filters);
+  /// [N, row, column]: where a tile starts in the input, which may be in the padding.
+  using TileCorner = std::function<ir::Point(const ir::Point& tile)>;
 
-/// Whether the tile whose first pixel is at `corner` of `energies` needs the direct method. The
-/// corner may lie in the padding.
-ir::Scalar isTooWide(ir::Tensor energies, const ir::Point& corner, const Method& method);
+  /// Adds the energies for `tiles` of `x`, whose transform is `transformed`: [n, n, tile, C].
+  RangeTest(ir::Tensor x, ir::Tensor transformed, const ir::Array& filters, const Method& method,
+            const ir::Shape& tiles, const TileCorner& cornerOf);
+
+  /// Whether `tile` needs the direct method.
+  ir::Scalar isTooWide(const ir::Point& tile) const;
+
+ private:
+  ir::Index pixels_;
+  /// What the energy of a tile of equally large pixels is beside that of one of them.
+  double gain_;
+  /// That of the tile, and then that of each probe.
+  std::vector<ir::Tensor> energies_;
+};
 
 }  // namespace onnx2so::transform::winograd

@@ -61,9 +61,9 @@ TEST(Winograd, BothTransformsAreComputedInBlocks) {
   for (const auto& op : module.main->body.operations) {
     if (isTiled(anchorOf(*op))) anchors.push_back(anchorOf(*op));
   }
-  // The first is the direct method, on which the last falls back.
+  // The window is the direct method, on which the last falls back.
   EXPECT_EQ(anchors,
-            (std::vector{Anchor::Window, Anchor::Block, Anchor::Contraction, Anchor::Block}));
+            (std::vector{Anchor::Block, Anchor::Contraction, Anchor::Window, Anchor::Block}));
 }
 
 TEST(Winograd, KeepsTheValues) {
