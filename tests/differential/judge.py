@@ -140,7 +140,9 @@ class Stepwise:
             try:
                 model = model_of(step.nodes, inputs, names, self.graph.opset)
                 results = ReferenceEvaluator(model).run(None, feed)
-                arrays |= zip(step.outputs, map(np.asarray, results), strict=True)
+                # NumPy widens a sum of small integers, and the next step would refuse that.
+                for value, result in zip(step.outputs, results, strict=True):
+                    arrays[value] = np.asarray(result).astype(value.dtype)
             except Exception:
                 results = session_of(step, names, self.graph.opset).run(None, feed)
                 arrays |= zip(step.outputs, results, strict=True)
