@@ -8,20 +8,19 @@
 #include <deque>
 #include <future>
 #include <unordered_map>
-#include <variant>
 
 #include "codegen/cpu/schedules.h"
 #include "codegen/cuda/kernel_printer.h"
 #include "codegen/cuda/nvrtc.h"
 #include "codegen/cuda/schedule/recurrence.h"
-#include "codegen/cuda/schedule/serial.h"
 #include "codegen/llvm/machine_code.h"
+#include "codegen/loop/estimate.h"
 #include "codegen/lower/canonical_symbols.h"
-#include "codegen/lower/serial.h"
-#include "codegen/lower/traffic.h"
 #include "ir/error.h"
 #include "ir/expr/pool.h"
+#include "ir/kernel/work.h"
 #include "ir/serial/program.h"
+#include "ir/target/cost_model.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -30,10 +29,18 @@ namespace {
 constexpr size_t kKernelsPerModule = 4;
 
 struct Entry {
-  std::variant<KernelForm, SerialForm> form;
-  /// Only for the CPU.
-  std::optional<loop::Program> program;
-  Kernel kernel;
+  ir::KernelForm form;
+  bool isOnGpu;
+  Kernel kernel{};
+  /// Only for the CPU, those of the variants.
+  std::vector<loop::Program> programs{};
+
+  std::vector<NamedProgram> namedPrograms() const {
+    std::vector<NamedProgram> named;
+    for (size_t k = 0; k < programs.size(); ++k)
+      named.push_back({kernel.variants[k].symbol, &programs[k], kernel.symbols});
+    return named;
+  }
 };
 
 struct RecurrenceEntry {
@@ -85,52 +92,38 @@ cuda::Module compileForGpu(std::span<const GpuFunction> functions,
   return module;
 }
 
-size_t hashOf(const KernelForm& form) {
-  size_t hash = form.values[0].hash() + form.result().elementCount().hash();
-  for (const Stage& stage : form.stages) hash = hash * 31 + stage.body.hash();
+size_t hashOf(const ir::KernelForm& form) {
+  size_t hash = form.buffers.back().elementCount().hash();
+  const auto add = [&](ir::Scalar part) { hash = hash * 31 + part.hash(); };
+  std::ranges::for_each(form.values, add);
+  std::ranges::for_each(form.stages, add, &ir::Stage::body);
+  if (form.serial)
+    forEachExpression(*form.serial->program, [&](ir::Scalar part, const ir::Shape&) { add(part); });
   return hash;
 }
 
-size_t hashOf(const SerialForm& form) {
-  size_t hash = 0;
-  forEachExpression(*form.serial.program,
-                    [&](ir::Scalar part, const ir::Shape&) { hash = hash * 31 + part.hash(); });
-  return hash;
-}
-
-/// How much a serial program does depends on its data.
-ir::Index flopsOf(const SerialForm& /*form*/) { return 0; }
-
-struct TiledSchedule {
-  ir::Anchor anchor;
-  const char* name;
-  decltype(&scheduleWindow) schedule;
-};
-
-constexpr TiledSchedule kTiledSchedules[] = {
-    {ir::Anchor::Block, "block", scheduleBlocks},
-    {ir::Anchor::Window, "window", scheduleWindow},
-    {ir::Anchor::Contraction, "contraction", scheduleContraction},
-};
-
-constexpr const char* kUntiled = "untiled";
-
-/// The program, and a word for the kind of schedule that made it.
-std::pair<loop::Program, const char*> schedule(const KernelForm& form, const ir::Target& target) {
-  const std::optional<TiledForm> tiled = tiledFormOf(form);
-  for (const TiledSchedule& row : kTiledSchedules) {
-    if (!tiled || tiled->stage->anchor != row.anchor) continue;
-    if (auto program = row.schedule(form, *tiled, target)) return {std::move(*program), row.name};
+/// Gives the variants of the kernel's kind on a device, or those of what is left if that declines.
+auto scheduleOn(const auto& device, const ir::KernelForm& form,
+                ir::Classification& classification) {
+  auto variants = schedule(form, classification.kind, device);
+  if (!variants) {
+    classification = ir::declinedBy(nameOf(classification.kind), variants.reason());
+    variants = schedule(form, classification.kind, device);
   }
-  if (auto program = scheduleAttention(form, target)) return {std::move(*program), "attention"};
-  if (auto program = scheduleWinogradConv(form, target)) return {std::move(*program), "winograd"};
-  if (std::ranges::any_of(form.stages, ir::isTiled, &Stage::anchor))
-    return {scheduleRows(form, target), kUntiled};
-  return {scheduleRows(form, target), form.stages.empty() ? "map" : "reduction"};
+  return std::move(variants.value());
 }
 
-std::pair<loop::Program, const char*> schedule(const SerialForm& form, const ir::Target& target) {
-  return {scheduleSerial(form, target), "serial"};
+/// All the variants of a kernel take the same arguments.
+Kernel::Variant& addVariant(Kernel& kernel, const Variant& variant) {
+  const loop::Program& program = variant.program;
+  for (const ir::Index symbol : symbolsOf(program)) {
+    if (std::ranges::count(kernel.symbols, symbol) == 0) kernel.symbols.push_back(symbol);
+  }
+  return kernel.variants.emplace_back(Kernel::Variant{.plan = variant.plan,
+                                                      .tasks = program.tasks,
+                                                      .phases = program.phases,
+                                                      .scratchBytes = program.scratchBytes,
+                                                      .commonBytes = program.commonBytes});
 }
 
 }  // namespace
@@ -141,18 +134,14 @@ struct CompileEngine::State {
   std::vector<cuda::Chip> chips = cuda::chipsFor(target.gpus);
   std::deque<Entry> entries{};
   std::unordered_multimap<size_t, const Entry*> byHash{};
+  std::unordered_map<std::string, const Entry*> byName{};
   std::deque<RecurrenceEntry> recurrences{};
   std::vector<GpuFunction> gpuFunctions{};
 
-  template <class Form>
-  const Kernel& lower(const Form& form, bool onGpu);
+  const Kernel& lower(ir::KernelForm form, bool onGpu);
   const Kernel& lower(const cuda::Recurrence& recurrence, int sharers);
-  Kernel addForGpu(size_t number,
-                   const std::function<cuda::Schedule(const cuda::Gpu&)>& scheduleFor);
-  template <class Form>
-  Entry scheduleForCpu(const Form& form) const;
-  Entry scheduleForGpu(const KernelForm& form);
-  Entry scheduleForGpu(const SerialForm& form);
+  /// There is a schedule for each chip.
+  void addForGpu(Kernel& kernel, std::span<const cuda::Schedule> schedules);
 };
 
 CompileEngine::CompileEngine(ir::Target target, std::string suffix)
@@ -160,69 +149,38 @@ CompileEngine::CompileEngine(ir::Target target, std::string suffix)
 
 CompileEngine::~CompileEngine() = default;
 
-template <class Form>
-Entry CompileEngine::State::scheduleForCpu(const Form& form) const {
-  auto [program, kind] = schedule(form, target);
-  Kernel kernel{.name = fmt::format("{}_{}{}", kind, entries.size(), suffix),
-                .symbols = symbolsOf(program),
-                .tasks = program.tasks,
-                .phases = program.phases,
-                .scratchBytes = program.scratchBytes,
-                .commonBytes = program.commonBytes,
-                .isSlow = kind == kUntiled};
-  return {form, std::move(program), std::move(kernel)};
-}
-
-/// All the variants, for all chips, take the same arguments.
-Kernel CompileEngine::State::addForGpu(
-    size_t number, const std::function<cuda::Schedule(const cuda::Gpu&)>& scheduleFor) {
-  std::vector<cuda::Schedule> schedules;
-  for (const cuda::Chip& chip : chips) schedules.push_back(scheduleFor({chip, target.precision}));
-  Kernel kernel{.name = fmt::format("{}_{}", schedules[0].name, number),
-                .isSlow = schedules[0].isSlow};
+void CompileEngine::State::addForGpu(Kernel& kernel, std::span<const cuda::Schedule> schedules) {
   for (const cuda::Schedule& schedule : schedules) {
-    for (const cuda::Variant& variant : schedule.variants) {
-      for (const ir::Index symbol : symbolsOf(variant.program)) {
-        if (std::ranges::count(kernel.symbols, symbol) == 0) kernel.symbols.push_back(symbol);
-      }
-    }
+    for (const cuda::Variant& variant : schedule) addVariant(kernel, variant);
   }
+  auto added = kernel.variants.begin();
   for (int chip = 0; chip < std::ssize(chips); ++chip) {
     const std::string stem = fmt::format(
         "{}_{}{}", kernel.name, chips[chip].getsCubin ? "sm" : "ptx", chips[chip].capability);
-    for (int k = 0; const cuda::Variant& variant : schedules[chip].variants) {
-      const loop::Program& program = variant.program;
+    for (int k = 0; const cuda::Variant& variant : schedules[chip]) {
       const int function = static_cast<int>(gpuFunctions.size());
       const std::string name = fmt::format("{}_{}", stem, k++);
-      kernel.launches.push_back({function, program.tasks, chip});
-      kernel.tasks = max(kernel.tasks, program.tasks);
       gpuFunctions.push_back(
-          {{function, name, variant.threads, program.scratchBytes.value(),
-            program.commonBytes.value(), variant.clusterBlocks, variant.isCooperative},
+          {{function, name, variant.threads, added->scratchBytes.value(),
+            added->commonBytes.value(), variant.clusterBlocks, variant.isCooperative},
            chip,
            cuda::printKernel(name, variant, kernel.symbols)});
+      added->function = function;
+      (added++)->chip = chip;
     }
   }
-  return kernel;
-}
-
-Entry CompileEngine::State::scheduleForGpu(const KernelForm& form) {
-  const auto scheduleFor = [&](const cuda::Gpu& gpu) { return cuda::schedule(form, gpu); };
-  return {form, std::nullopt, addForGpu(entries.size(), scheduleFor)};
-}
-
-Entry CompileEngine::State::scheduleForGpu(const SerialForm& form) {
-  const auto scheduleFor = [&](const cuda::Gpu& gpu) { return cuda::scheduleSerial(form, gpu); };
-  return {form, std::nullopt, addForGpu(entries.size(), scheduleFor)};
 }
 
 const Kernel& CompileEngine::State::lower(const cuda::Recurrence& recurrence, int sharers) {
   for (const RecurrenceEntry& known : recurrences) {
     if (known.recurrence == recurrence && known.sharers == sharers) return known.kernel;
   }
-  Kernel kernel = addForGpu(recurrences.size(), [&](const cuda::Gpu& gpu) {
-    return cuda::scheduleRecurrence(recurrence, gpu, sharers);
-  });
+  std::vector<cuda::Schedule> schedules;
+  for (const cuda::Chip& chip : chips)
+    schedules.push_back(cuda::scheduleRecurrence(recurrence, chip, sharers));
+  Kernel kernel{fmt::format("{}_{}", cuda::kRecurrenceKind, recurrences.size()),
+                cuda::kRecurrenceKind};
+  addForGpu(kernel, schedules);
   kernel.flops =
       2 * recurrence.trips * recurrence.form.stages[0].type.elementCount() * recurrence.units();
   for (const ir::TensorType& buffer : recurrence.form.buffers)
@@ -231,18 +189,38 @@ const Kernel& CompileEngine::State::lower(const cuda::Recurrence& recurrence, in
   return recurrences.back().kernel;
 }
 
-template <class Form>
-const Kernel& CompileEngine::State::lower(const Form& form, bool onGpu) {
+const Kernel& CompileEngine::State::lower(ir::KernelForm form, bool onGpu) {
   const size_t hash = hashOf(form);
   for (auto [it, end] = byHash.equal_range(hash); it != end; ++it) {
-    const Form* known = std::get_if<Form>(&it->second->form);
-    if (known != nullptr && *known == form && it->second->program.has_value() != onGpu)
-      return it->second->kernel;
+    if (it->second->form == form && it->second->isOnGpu == onGpu) return it->second->kernel;
   }
-  Entry& entry = entries.emplace_back(onGpu ? scheduleForGpu(form) : scheduleForCpu(form));
-  entry.kernel.flops = flopsOf(form);
-  entry.kernel.bytes = trafficOf(form);
+  ir::Classification classification = classify(form);
+  std::vector<Variant> forCpu;
+  std::vector<cuda::Schedule> forChips;
+  if (onGpu) {
+    for (const cuda::Chip& chip : chips) forChips.push_back(scheduleOn(chip, form, classification));
+  } else {
+    forCpu = scheduleOn(target, form, classification);
+  }
+
+  const std::string kind(nameOf(classification.kind));
+  Kernel kernel{.name = fmt::format("{}_{}{}", kind, entries.size(), onGpu ? "" : suffix),
+                .kind = kind,
+                .declined = classification.declined,
+                .flops = flopsOf(form),
+                .bytes = trafficOf(form)};
+  if (onGpu) addForGpu(kernel, forChips);
+  std::vector<loop::Program> programs;
+  for (Variant& variant : forCpu) {
+    // The last takes all sizes that are left, and has the kernel's own name.
+    const std::string tail = &variant == &forCpu.back() ? "" : fmt::format("_v{}", programs.size());
+    addVariant(kernel, variant).symbol = kernel.name + tail;
+    programs.push_back(std::move(variant.program));
+  }
+  const Entry& entry =
+      entries.emplace_back(Entry{std::move(form), onGpu, std::move(kernel), std::move(programs)});
   byHash.emplace(hash, &entry);
+  byName.emplace(entry.kernel.name, &entry);
   return entry.kernel;
 }
 
@@ -257,21 +235,50 @@ Kernel CompileEngine::lower(const ir::Operation& call) {
 
 Kernel CompileEngine::lower(const ir::Function& function, std::vector<int> constants) {
   CanonicalSymbols canonical(function);
-  const std::optional<SerialForm> serial = serialFormOf(canonical.function);
-  const auto fused = [&] {
-    KernelForm form = formOf(canonical.function);
-    form.constants = std::move(constants);
-    return form;
-  };
-  Kernel kernel =
-      serial ? state_->lower(*serial, function.onGpu) : state_->lower(fused(), function.onGpu);
+  ir::KernelForm form = formOf(canonical.function);
+  if (!form.serial) form.constants = std::move(constants);
+  Kernel kernel = state_->lower(std::move(form), function.onGpu);
   kernel.symbols = canonical.restore(kernel.symbols);
-  for (ir::Index* size : {&kernel.tasks, &kernel.phases, &kernel.scratchBytes, &kernel.commonBytes,
-                          &kernel.flops, &kernel.bytes}) {
-    *size = canonical.restore(*size);
+  for (ir::Index* size : {&kernel.flops, &kernel.bytes}) *size = canonical.restore(*size);
+  for (Kernel::Variant& variant : kernel.variants) {
+    for (ir::Index* size :
+         {&variant.tasks, &variant.phases, &variant.scratchBytes, &variant.commonBytes})
+      *size = canonical.restore(*size);
   }
-  for (Launch& launch : kernel.launches) launch.blocks = canonical.restore(launch.blocks);
   return kernel;
+}
+
+Estimate CompileEngine::estimate(const Kernel& kernel,
+                                 const std::function<int64_t(const ir::Atom&)>& sizeOf) const {
+  const Entry& entry = *state_->byName.at(kernel.name);
+  const auto flops = static_cast<double>(evaluate(kernel.flops, sizeOf));
+  const auto bytes = static_cast<double>(evaluate(kernel.bytes, sizeOf));
+  if (entry.isOnGpu) {
+    // Its schedules are taken to reach the limit, but for a GEMM that has declined.
+    constexpr double kFlopsPerMultiprocessor = 256, kUntiledSlowdown = 20;
+    const cuda::Chip& chip = state_->chips.front();
+    const double arithmetic = flops / (chip.multiprocessors * kFlopsPerMultiprocessor);
+    const double limit = std::max(arithmetic, bytes / chip.memoryRate);
+    return {std::max(limit, kernel.declined.empty() ? 0 : arithmetic * kUntiledSlowdown), limit};
+  }
+
+  const auto ownSizeOf = [&](const ir::Atom& symbol) {
+    const std::vector<ir::Index>& own = entry.kernel.symbols;
+    return evaluate(kernel.symbols[std::ranges::find(own, ir::Index::of(symbol)) - own.begin()],
+                    sizeOf);
+  };
+  const ir::Target& target = state_->target;
+  double cycles = 0;
+  for (size_t k = 0; k < kernel.variants.size(); ++k) {
+    const Kernel::Variant& variant = kernel.variants[k];
+    if (const int64_t tasks = evaluate(variant.tasks, sizeOf); tasks > 0)
+      cycles =
+          cyclesOf(entry.programs[k], target, tasks, evaluate(variant.phases, sizeOf), ownSizeOf);
+  }
+  constexpr ir::DType kFloat = ir::DType::F32;
+  const double peak =
+      2 * multiplyAddsPerCycle(target, target.instructionFor({kFloat, kFloat, kFloat, 1}));
+  return {ir::rooflineCycles(cycles, bytes), std::max(flops / peak, bytes / ir::kBytesPerCycle)};
 }
 
 std::vector<PersistentKernel> CompileEngine::lowerLoop(const ir::Operation& loop) {
@@ -279,7 +286,7 @@ std::vector<PersistentKernel> CompileEngine::lowerLoop(const ir::Operation& loop
   std::vector<PersistentKernel> kernels;
   for (const auto& [call, operands, fields, recurrence] : calls) {
     const Kernel& kernel = state_->lower(recurrence, static_cast<int>(calls.size()));
-    if (kernel.launches.empty()) return {};
+    if (kernel.variants.empty()) return {};
     kernels.push_back({kernel, call, operands, fields});
   }
   return kernels;
@@ -287,9 +294,8 @@ std::vector<PersistentKernel> CompileEngine::lowerLoop(const ir::Operation& loop
 
 std::vector<std::string> CompileEngine::emit(CodeFormat format, Effort effort) const {
   std::vector<NamedProgram> programs;
-  for (const Entry& entry : state_->entries) {
-    if (entry.program) programs.push_back({entry.kernel.name, &*entry.program});
-  }
+  for (const Entry& entry : state_->entries)
+    std::ranges::move(entry.namedPrograms(), std::back_inserter(programs));
   const auto compile = [&](std::span<const NamedProgram> some) {
     return compilePrograms(some, state_->target, format, effort);
   };
@@ -319,11 +325,8 @@ cuda::Module CompileEngine::emitForGpu(int function) const {
 }
 
 std::string CompileEngine::emitObject(const Kernel& kernel) const {
-  const auto entry = std::ranges::find(state_->entries, kernel.name,
-                                       [](const Entry& own) { return own.kernel.name; });
-  ONNX2SO_CHECK(entry != state_->entries.end());
-  const NamedProgram program{kernel.name, &entry->program.value()};
-  return compilePrograms({&program, 1}, state_->target, CodeFormat::Object);
+  return compilePrograms(state_->byName.at(kernel.name)->namedPrograms(), state_->target,
+                         CodeFormat::Object);
 }
 
 }  // namespace onnx2so::codegen

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -7,36 +8,38 @@
 #include "codegen/cuda/code.h"
 #include "codegen/llvm/effort.h"
 #include "ir/operation.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::codegen {
 
-/// One of the engine's functions for the GPU, which it numbers from 0, and the size of its grid.
-struct Launch {
-  int function;
-  ir::Index blocks;
-  /// Its place among `cuda::chipsFor` the target.
-  int chip;
-};
-
 /// What a caller must know of a compiled kernel. The sizes are expressions in symbols.
 struct Kernel {
-  /// Its name in the object files, where it is global and hidden.
+  /// One way to run it: all its `tasks` once for each of its `phases`, which pass values through a
+  /// common workspace. On a GPU a task is a block, and its scratch is shared memory.
+  struct Variant {
+    std::string plan;
+    /// For the CPU, its symbol in the object files, where it is global and hidden.
+    std::string symbol{};
+    /// For the GPU, one of the engine's functions, and its place among `cuda::chipsFor` the target.
+    int function = -1, chip = 0;
+    ir::Index tasks{}, phases = 1, scratchBytes{}, commonBytes{};
+  };
+
   std::string name;
+  /// See ir::Classification.
+  std::string kind, declined{};
   /// The sizes that it takes in `dims`, in order. Most are single symbols.
-  std::vector<ir::Index> symbols;
-  ir::Index tasks;
-  ir::Index phases = 1;
-  ir::Index scratchBytes;
-  ir::Index commonBytes;
+  std::vector<ir::Index> symbols{};
+  /// At any sizes, at most one for each chip has any tasks.
+  std::vector<Variant> variants{};
   /// The arithmetic that it does, and the bytes of its operands and results.
-  ir::Index flops;
-  ir::Index bytes;
-  /// Whether it has an anchor that should be tiled, and that no such schedule accepted.
-  bool isSlow = false;
-  /// On the GPU it is these, of which at most one for each chip has any blocks. `tasks` is the
-  /// most.
-  std::vector<Launch> launches{};
+  ir::Index flops{}, bytes{};
+};
+
+/// What the cost model expects one execution of a kernel to take, and the least that the machine's
+/// arithmetic and memory allow. They are cycles of one core, or of the whole GPU.
+struct Estimate {
+  double cycles, limit;
 };
 
 /// A kernel on the GPU that runs one call of a loop's body for all the iterations. It has no
@@ -68,11 +71,15 @@ class CompileEngine {
   /// Kernels that together do all that a loop does and may run side by side, or else none.
   std::vector<PersistentKernel> lowerLoop(const ir::Operation& loop);
 
+  /// For a kernel that `lower` has given.
+  Estimate estimate(const Kernel& kernel,
+                    const std::function<int64_t(const ir::Atom&)>& sizeOf) const;
+
   /// Compiles all the CPU's kernels lowered so far, on every core, into the contents of a few
   /// files. The code is position-independent, and may call memcpy, memset, memmove and functions of
   /// libm.
   std::vector<std::string> emit(CodeFormat format, Effort effort = Effort::Full) const;
-  /// The same for one of them, as one object file.
+  /// The same for the variants of one of them, as one object file.
   std::string emitObject(const Kernel& kernel) const;
 
   /// The GPU's kernels as CUDA C++.

@@ -21,9 +21,10 @@
 #include "driver/manifest.h"
 #include "driver/options/table.h"
 #include "driver/own_files.h"
+#include "driver/reported_footprint.h"
 #include "ir/kernel/transfer.h"
 #include "ir/text/print.h"
-#include "optimizer/pipeline.h"
+#include "optimizer/passes.h"
 
 namespace onnx2so::driver {
 namespace {
@@ -44,10 +45,7 @@ codegen::CpuChoice cpusOf(const CompileOptions& options) {
   try {
     codegen::CpuChoice cpus(architectureNamed(options.architecture), options.cpu);
     const GpuChoice choice(options);
-    for (ir::Target& target : cpus.targets) {
-      target.gpus = choice.gpus;
-      target.precision = choice.precision;
-    }
+    for (ir::Target& target : cpus.targets) target.gpus = choice.gpus;
     return cpus;
   } catch (const CompileError& error) {
     throw UsageError(error.what());
@@ -95,17 +93,22 @@ struct Optimized {
   std::vector<LeftOut> leftOut;
 };
 
-Optimized optimize(const ModelSource& model, const CompileOptions& options,
-                   transform::PassContext context) {
-  const std::vector<ir::Pattern> patterns = patternsOf(options.offload);
-  requireTargetFor(patterns, context.target);
+ir::Module importFor(const ir::Target& target, const ModelSource& model,
+                     const CompileOptions& options) {
+  requireTargetFor(patternsOf(options.offload), target);
   const Clock::time_point start = Clock::now();
   frontend::ImportOptions import = options.import;
-  import.prefersParallelForms = !context.target.gpus.empty();
+  import.prefersParallelForms = !target.gpus.empty();
   // To a GPU they would have to be copied in each run.
-  import.keepsDefaults = import.keepsDefaults && context.target.gpus.empty();
-  const ir::Module module = moduleOf(model, import);
+  import.keepsDefaults = import.keepsDefaults && target.gpus.empty();
+  ir::Module module = moduleOf(model, import);
   finishStage(kImportStage, module, start, options);
+  return module;
+}
+
+Optimized runPasses(const ir::Module& module, const CompileOptions& options,
+                    transform::PassContext context) {
+  const std::vector<ir::Pattern> patterns = patternsOf(options.offload);
   Optimized optimized;
   context.afterPass = [&](const std::string& pass, const ir::Module& result, double seconds) {
     if (pass == "MergeCompositeFunctions") optimized.leftOut = leftOutOf(result, patterns);
@@ -165,9 +168,10 @@ transform::PassContext passContextOf(const CompileOptions& options) {
       throw UsageError(fmt::format("'{}' is not a pass that can be disabled; those are {}", name,
                                    fmt::join(optional, ", ")));
   return {.level = options.level,
-          .target = cpusOf(options).typical(),
+          .target = cpusOf(options).targets.front(),
           .disabled = options.disabledPasses,
-          .afterPass = options.afterStage};
+          .afterPass = options.afterStage,
+          .precision = GpuChoice(options).precision};
 }
 
 std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::path& library,
@@ -193,36 +197,47 @@ std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::pat
     if (stage == kImportStage) refuseToReplaceOthers(headerPath(library), OwnFile::Header);
     if (options.afterStage) options.afterStage(stage, result, seconds);
   };
-  const auto [module, leftOut] = optimize(model, watched, context);
-  const Clock::time_point start = Clock::now();
   const codegen::CpuChoice cpus = cpusOf(options);
+  std::optional<ir::Module> imported = importFor(context.target, model, watched);
   provenance.hash = digest.text();
+  const Optimized first = runPasses(*imported, watched, context);
+  // It may hold much memory that the first module does not share.
+  if (cpus.isAuto || cpus.targets.size() == 1) imported.reset();
+
+  const Clock::time_point start = Clock::now();
+  const auto optimizeFor = [&](const ir::Target& cpu) -> codegen::OptimizedModel {
+    transform::PassContext own = context;
+    own.target = cpu;
+    const bool isFirst = cpu.cpu == context.target.cpu && cpu.features == context.target.features;
+    const auto [module, leftOut] =
+        isFirst ? first : runPasses(imported.value(), {.offload = options.offload}, own);
+    const analysis::Footprint footprint = reportedFootprint(module);
+    return {module,
+            manifestOf(model, provenance, options, cpus.names(), cpu, module, footprint, leftOut),
+            footprint.dims};
+  };
+  const codegen::LibraryEntry entry{name, optimizeFor, provenance.assumptions.outputsSizedByNames};
   std::vector<codegen::ServedCpus> served = codegen::writeLibrary(
-      module, cpus.targets.front(),
-      {.name = name,
-       .manifest = manifestOf(model, provenance, options, cpus, module, leftOut),
-       .fallbacks = {cpus.targets.begin() + 1, cpus.targets.end()},
-       .fallbackEffort = cpus.isAuto ? codegen::Effort::Quick : codegen::Effort::Full,
-       .outputsSizedByNames = provenance.assumptions.outputsSizedByNames,
-       .onWarning = options.import.onNote},
-      library);
+      {&entry, 1}, {cpus.targets, cpus.isAuto, options.import.onNote}, library);
   const auto* file = std::get_if<fs::path>(&model);
   if (file != nullptr && !provenance.assumptions.empty()) noteSource(library, *file);
-  finishStage(kCodegenStage, module, start, options);
+  finishStage(kCodegenStage, first.module, start, options);
   return served;
 }
 
 fs::path headerPath(fs::path library) { return library.replace_extension(".h"); }
 
 ir::Module optimize(const ModelSource& model, const CompileOptions& options) {
-  return optimize(model, options, passContextOf(options)).module;
+  const transform::PassContext context = passContextOf(options);
+  return runPasses(importFor(context.target, model, options), options, context).module;
 }
 
 std::string emit(const ModelSource& model, Listing listing, const CompileOptions& options) {
   const transform::PassContext context = passContextOf(options);
   if (listing == Listing::Cuda && context.target.gpus.empty())
     throw UsageError("only the target 'cuda' has kernels in CUDA C++");
-  const auto [module, leftOut] = optimize(model, options, context);
+  const auto [module, leftOut] =
+      runPasses(importFor(context.target, model, options), options, context);
   if (listing == Listing::Dot) return toDot(module, leftOut);
   if (listing == Listing::Ir || listing == Listing::IrOutline)
     return ir::toString(module, {.elideConstants = listing == Listing::IrOutline});

@@ -11,17 +11,15 @@
 namespace onnx2so::driver {
 namespace {
 
-ir::Precision precisionNamed(const std::string& name) {
-  if (name == "f32") return ir::Precision::F32;
-  if (name == "tf32") return ir::Precision::Tf32;
-  if (name == "f16") return ir::Precision::F16;
-  if (name == "bf16") return ir::Precision::BF16;
+ir::Precision precisionOption(const std::string& name) {
+  if (const std::optional<ir::Precision> precision = ir::precisionNamed(name)) return *precision;
   throw UsageError(fmt::format("the precision must be f32, tf32, f16 or bf16, not '{}'", name));
 }
 
 }  // namespace
 
-GpuChoice::GpuChoice(const CompileOptions& options) : precision(precisionNamed(options.precision)) {
+GpuChoice::GpuChoice(const CompileOptions& options)
+    : precision(precisionOption(options.precision)) {
   if (options.target == "llvm") {
     if (options.gpus.empty() && precision == ir::Precision::F32) return;
     throw UsageError("a choice of GPUs or of precision needs the target 'cuda'");

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "driver/compile.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::driver {
 

@@ -7,7 +7,6 @@
 
 #include "codegen/llvm/cpu.h"
 #include "driver/options/table.h"
-#include "driver/reported_footprint.h"
 #include "ir/error.h"
 #include "ir/kernel/memory_plan.h"
 #include "ir/model/interface.h"
@@ -26,8 +25,7 @@ Json toJson(std::span<const ir::SizeNames::Named> invented) {
 }
 
 /// The sizes of the arena and of what it must hold, at the dimensions that it was planned for.
-Json arenaOf(const ir::Module& module) {
-  const analysis::Footprint footprint = reportedFootprint(module);
+Json arenaOf(const ir::Module& module, const analysis::Footprint& footprint) {
   return {{"bytes", footprint.arena},
           {"peak_live_bytes", footprint.peakLive},
           {"dims", footprint.dims},
@@ -72,8 +70,9 @@ std::string_view nameOf(ir::Architecture architecture) {
 }
 
 std::string manifestOf(const ModelSource& model, const Provenance& provenance,
-                       const CompileOptions& options, const codegen::CpuChoice& cpus,
-                       const ir::Module& module, std::span<const LeftOut> leftOut) {
+                       const CompileOptions& options, const std::string& cpus,
+                       const ir::Target& tunedFor, const ir::Module& module,
+                       const analysis::Footprint& footprint, std::span<const LeftOut> leftOut) {
   Json state = Json::object();
   for (const ir::State& pair : stateOf(module)) state[pair.output] = pair.input;
 
@@ -90,17 +89,17 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
     if (row.key != nullptr) manifest[row.key] = row.field.get(options);
   // These stand as the compiler has resolved them.
   manifest.update({
-      {"arch", nameOf(cpus.typical().architecture)},
-      {"cpu", cpus.names()},
-      {"tuned_for", cpus.typical().cpu},
-      {"gpus", cpus.typical().gpus},
+      {"arch", nameOf(tunedFor.architecture)},
+      {"cpu", cpus},
+      {"tuned_for", tunedFor.cpu},
+      {"gpus", tunedFor.gpus},
       {"state", state},
       {"constant_inputs", provenance.assumptions.constantInputs},
       {"ranked_inputs", provenance.assumptions.rankedInputs},
       {"ties_dims", provenance.assumptions.tiesDims},
       {"constraints", sizeNames.constraints()},
       {"output_dims", toJson(sizeNames.invented())},
-      {"arena", arenaOf(module)},
+      {"arena", arenaOf(module, footprint)},
       {"regions", regionsOf(module)},
       {"left_out", toJson(leftOut)},
   });

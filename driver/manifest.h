@@ -3,10 +3,10 @@
 #include <string>
 #include <string_view>
 
-#include "codegen/library/cpu_choice.h"
 #include "driver/compile.h"
 #include "driver/offload.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
+#include "optimizer/memory/footprint.h"
 
 namespace onnx2so::driver {
 
@@ -27,8 +27,9 @@ struct Provenance {
 /// The JSON object in a library that says how it was built, and what it demands of its dimensions.
 /// Later versions only add fields. It holds no path or time, so that builds are reproducible.
 std::string manifestOf(const ModelSource& model, const Provenance& provenance,
-                       const CompileOptions& options, const codegen::CpuChoice& cpus,
-                       const ir::Module& module, std::span<const LeftOut> leftOut);
+                       const CompileOptions& options, const std::string& cpus,
+                       const ir::Target& tunedFor, const ir::Module& module,
+                       const analysis::Footprint& footprint, std::span<const LeftOut> leftOut);
 
 /// The options that repeat the passes of a library that runs on this machine. The values of bound
 /// inputs come from `given`. Throws CompileError if one is missing, or if another version or a

@@ -6,6 +6,7 @@
 
 #include "ir/kernel/pattern.h"
 #include "ir/module.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::driver {
 

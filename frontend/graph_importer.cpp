@@ -237,8 +237,10 @@ std::vector<ir::Value> GraphImporter::importWithStrings(const Operator& row, con
 void GraphImporter::resume(const NodeSite& site) {
   builder_->setOrigin(site.origin);
   const ir::Value first = site.inputs.empty() ? nullptr : site.inputs.front();
-  builder_->allowTf32(first != nullptr && first->type.isTensor() &&
-                      isHalf(first->tensorType().element));
+  // TF32 keeps the range of float32, and loses nothing that a model of 16-bit floats asks for.
+  const bool isOfHalves =
+      first != nullptr && first->type.isTensor() && isHalf(first->tensorType().element);
+  builder_->setPrecision(isOfHalves ? ir::Precision::Tf32 : ir::Precision::F32);
 }
 
 bool GraphImporter::widensHalves(const Operator& row, const NodeSite& site) const {

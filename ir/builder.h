@@ -53,9 +53,9 @@ class Builder {
 
   /// Marks the operations that are added from now on.
   void setOrigin(OriginPtr origin) { origin_ = std::move(origin); }
-  /// Whether the matmuls and convolutions of "ir/tensor_ops.h" that are added from now on do.
-  void allowTf32(bool allows) { allowsTf32_ = allows; }
-  bool allowsTf32() const { return allowsTf32_; }
+  /// For the matmuls and convolutions of "ir/tensor_ops.h" that are added from now on.
+  void setPrecision(Precision precision) { precision_ = precision; }
+  Precision precision() const { return precision_; }
 
   /// Adds a parameter to the innermost open region.
   Value parameter(Type type);
@@ -132,7 +132,7 @@ class Builder {
 
   Folding folding_;
   OriginPtr origin_;
-  bool allowsTf32_ = false;
+  Precision precision_ = Precision::F32;
   std::vector<OpenRegion> open_;
   std::vector<Value> byId_;
   std::vector<bool> closed_;

@@ -11,6 +11,12 @@ namespace onnx2so::ir {
 struct Interface;
 struct MemoryPlan;
 
+/// Says why a pass did not give a node of the model a faster kind of kernel.
+struct Remark {
+  OriginPtr node;
+  std::string text;
+};
+
 /// A program. It shares its functions and constants with its copies, so passes take it by value.
 ///
 /// Each dimension of a parameter of `main` is a constant or one symbol. Operations bind all
@@ -24,12 +30,14 @@ struct Module {
   std::shared_ptr<const Interface> interface{};
   /// Null until PlanMemory has run; see "ir/kernel/memory_plan.h".
   std::shared_ptr<const MemoryPlan> memory{};
+  /// FuseOps sets them.
+  std::vector<Remark> remarks{};
 
   /// `main` and all that it calls, each once, callees first.
   std::vector<FunctionPtr> functions() const;
   /// The same program with another body, and without what was worked out for the old one.
   Module withMain(FunctionPtr function) const {
-    return {std::move(function), inputNames, outputNames, interface};
+    return {std::move(function), inputNames, outputNames, interface, nullptr, remarks};
   }
 };
 

@@ -20,6 +20,19 @@ bool Serial::operator==(const Serial& other) const {
   return program == other.program || (program && other.program && *program == *other.program);
 }
 
+Precision precisionOf(const Attributes& attributes) {
+  if (const auto* matmul = std::get_if<Matmul>(&attributes)) return matmul->precision;
+  const auto* conv = std::get_if<Conv>(&attributes);
+  return conv != nullptr ? conv->precision : Precision::F32;
+}
+
+Attributes allowing(Precision allowed, Attributes attributes) {
+  if (!satisfies(precisionOf(attributes), allowed)) return attributes;
+  if (auto* matmul = std::get_if<Matmul>(&attributes)) matmul->precision = allowed;
+  if (auto* conv = std::get_if<Conv>(&attributes)) conv->precision = allowed;
+  return attributes;
+}
+
 void forEachOperation(const Region& region, const std::function<void(const Operation&)>& visit) {
   for (const auto& op : region.operations) {
     for (const Region& inner : op->regions) forEachOperation(inner, visit);

@@ -8,6 +8,7 @@
 
 #include "ir/array.h"
 #include "ir/expr/scalar.h"
+#include "ir/precision.h"
 #include "ir/type.h"
 
 namespace onnx2so::ir {
@@ -55,9 +56,7 @@ struct Reduce {
 /// which is the type of the result.
 struct Matmul {
   DType accumulator;
-  /// Whether a target may round F32 operands to 11 significant bits. That keeps their range, and
-  /// loses nothing that a model of 16-bit floats asks for.
-  bool allowsTf32 = false;
+  Precision precision = Precision::F32;
 
   bool operator==(const Matmul&) const = default;
 };
@@ -77,8 +76,7 @@ struct Conv {
   DType accumulator;
   std::vector<WindowAxis> window;
   int64_t groups = 1;
-  /// As for a Matmul.
-  bool allowsTf32 = false;
+  Precision precision = Precision::F32;
 
   bool operator==(const Conv&) const = default;
 };
@@ -134,18 +132,18 @@ struct BindDim {
 
 /// A size in which the branches of an `if`, or the iterations of a loop, may differ. `symbol`
 /// stands for it in the type of the result, and in the rest of the region.
-struct OpenSize {
+struct DynamicSize {
   int result;
   int axis;
   Index symbol;
 
-  bool operator==(const OpenSize&) const = default;
+  bool operator==(const DynamicSize&) const = default;
 };
 
 /// Runs region 0 if its operand, a Bool with one element, is true, and otherwise region 1. Gives
-/// the tuple of that region's results, which have the same types in both but for the open sizes.
+/// the tuple of that region's results, which have the same types in both but for the dynamic sizes.
 struct If {
-  std::vector<OpenSize> open{};
+  std::vector<DynamicSize> open{};
 
   bool operator==(const If&) const = default;
 };
@@ -153,10 +151,10 @@ struct If {
 /// Runs its region `trips` times, with the symbol `counter` going up from 0.
 ///
 /// The operands are the first values of the region's parameters, and its first results are their
-/// next values, of the same types but for the open sizes. During an iteration, the symbol of an
-/// open size stands for that of the parameter. Each further result keeps its shape from iteration
-/// to iteration, and is stacked along a new first axis. The loop gives the tuple of the last
-/// carried values and the stacks.
+/// next values, of the same types but for the dynamic sizes. During an iteration, the symbol of an
+/// dynamic size stands for that of the parameter. Each further result keeps its shape from
+/// iteration to iteration, and is stacked along a new first axis. The loop gives the tuple of the
+/// last carried values and the stacks.
 ///
 /// If `conditional`, the first carried value is a Bool with one element, and the loop also ends as
 /// soon as that is false. If such a loop has stacks, `counter` goes on to stand for their length.
@@ -164,7 +162,7 @@ struct Loop {
   Index trips;
   Index counter;
   bool conditional = false;
-  std::vector<OpenSize> open{};
+  std::vector<DynamicSize> open{};
 
   bool operator==(const Loop&) const = default;
 };
@@ -267,6 +265,11 @@ struct Function {
 
 /// "map", "get_item"...
 std::string_view nameOf(const Attributes& attributes);
+
+/// That of a matmul or a convolution, and F32 for anything else.
+Precision precisionOf(const Attributes& attributes);
+/// Lowers the precision of a matmul or a convolution to `allowed`, unless it is as low already.
+Attributes allowing(Precision allowed, Attributes attributes);
 
 /// Visits the operations of `region` in order, each after those of its own regions.
 void forEachOperation(const Region& region, const std::function<void(const Operation&)>& visit);

@@ -10,9 +10,9 @@
 namespace onnx2so::ir {
 namespace {
 
-std::vector<Index> symbolsOf(std::span<const OpenSize> open) {
+std::vector<Index> symbolsOf(std::span<const DynamicSize> open) {
   std::vector<Index> symbols;
-  for (const OpenSize& size : open) {
+  for (const DynamicSize& size : open) {
     if (std::ranges::count(symbols, size.symbol) == 0) symbols.push_back(size.symbol);
   }
   return symbols;

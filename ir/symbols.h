@@ -3,8 +3,8 @@
 // The inputs of `main` give symbols that hold everywhere. Any other is bound by an operation:
 //
 //     bind_dim     its symbol                  for the rest of the region
-//     if           its open sizes              for the rest of the region
-//     loop         its open sizes              in its body, and for the rest of the region
+//     if           its dynamic sizes              for the rest of the region
+//     loop         its dynamic sizes              in its body, and for the rest of the region
 //                  its counter                 in its body, and after it if that is a stack's
 //                  length
 //

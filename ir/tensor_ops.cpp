@@ -220,14 +220,14 @@ Tensor matmul(Tensor a, Tensor b) {
     b = product(batchOf(b)) == 1 ? reshape(b, {b.shape().end() - 2, b.shape().end()})
                                  : withBatch(b, batch);
   }
-  const Value result = builder.add(Matmul{accumulatorOf(a.element()), builder.allowsTf32()},
-                                   {widened(a), b.value()});
+  const Value result =
+      builder.add(Matmul{accumulatorOf(a.element()), builder.precision()}, {widened(a), b.value()});
   return cast(builder.tensor(result), a.element());
 }
 
 Tensor conv(Tensor x, Tensor filters, std::vector<WindowAxis> window, int64_t groups) {
   Builder& builder = x.builder();
-  const Conv conv{accumulatorOf(x.element()), std::move(window), groups, builder.allowsTf32()};
+  const Conv conv{accumulatorOf(x.element()), std::move(window), groups, builder.precision()};
   return cast(builder.tensor(builder.add(conv, {widened(x), filters.value()})), x.element());
 }
 

@@ -217,15 +217,15 @@ class TypeRules {
     for (size_t k = 0; k < wanted.size(); ++k) expectType(found[k], wanted[k]);
   }
 
-  /// The types of `values`, with symbols for the open sizes.
-  std::vector<Type> opened(std::span<const Value> values, std::span<const OpenSize> open) const {
+  /// The types of `values`, with symbols for the dynamic sizes.
+  std::vector<Type> opened(std::span<const Value> values, std::span<const DynamicSize> open) const {
     std::vector<Type> types = withOpenSizes(typesOf(values), open);
     std::unordered_map<Index, Index> sizes;
     for (const auto& [result, axis, symbol] : open) {
-      expect(isSymbol(symbol), "needs a symbol for each open size");
+      expect(isSymbol(symbol), "needs a symbol for each dynamic size");
       const Index size = values[result]->tensorType().shape[axis];
       expect(sizes.emplace(symbol, size).first->second == size,
-             "has one symbol for open sizes that differ");
+             "has one symbol for dynamic sizes that differ");
     }
     return types;
   }
@@ -252,7 +252,7 @@ std::vector<Type> typesOf(std::span<const Value> values) {
   return types;
 }
 
-std::vector<Type> withOpenSizes(std::vector<Type> types, std::span<const OpenSize> open) {
+std::vector<Type> withOpenSizes(std::vector<Type> types, std::span<const DynamicSize> open) {
   for (const auto& [result, axis, symbol] : open) {
     if (result >= std::ssize(types) || axis >= types[result].tensor().rank()) {
       throw CompileError(

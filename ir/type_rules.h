@@ -17,8 +17,8 @@ using Requirement = std::function<void(Index condition, const std::string& messa
 Type inferType(const Operation& op, const Requirement& require);
 
 std::vector<Type> typesOf(std::span<const Value> values);
-/// `types` with the symbol of each open size in its place.
-std::vector<Type> withOpenSizes(std::vector<Type> types, std::span<const OpenSize> open);
+/// `types` with the symbol of each dynamic size in its place.
+std::vector<Type> withOpenSizes(std::vector<Type> types, std::span<const DynamicSize> open);
 
 /// Whether `op` computes a tensor into storage of its own, whose layout may be chosen.
 bool ownsStorage(const Operation& op);

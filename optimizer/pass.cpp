@@ -33,6 +33,14 @@ std::vector<std::string> Pass::optionalNames() const {
   return names;
 }
 
+std::optional<Pass> Pass::find(std::string_view name) const {
+  if (body_ && name == name_) return Pass(name_, body_);
+  for (const Pass& part : parts_) {
+    if (std::optional<Pass> found = part.find(name)) return found;
+  }
+  return std::nullopt;
+}
+
 void Pass::collectNames(bool onlyOptional, std::vector<std::string>& names) const {
   for (const Pass& part : parts_) part.collectNames(onlyOptional, names);
   const bool listed = std::ranges::find(names, name_) != names.end();

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "ir/interpreter/evaluator.h"
 #include "ir/module.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::transform {
 
@@ -19,6 +20,8 @@ struct PassContext {
   std::vector<std::string> disabled{};
   /// Called with each pass's name, result and time in seconds.
   std::function<void(const std::string&, const ir::Module&, double)> afterPass{};
+  /// What SetPrecision allows each matmul and convolution.
+  ir::Precision precision = ir::Precision::F32;
 };
 
 /// A named map from modules to modules, or a sequence of such.
@@ -35,6 +38,8 @@ class Pass {
   std::vector<std::string> names() const;
   /// Those of them that can be disabled, because a library can be built without them.
   std::vector<std::string> optionalNames() const;
+  /// The one of that name, made to run at any level and for any target.
+  std::optional<Pass> find(std::string_view name) const;
 
  private:
   friend Pass sequential(std::vector<Pass> passes);

@@ -1,9 +1,9 @@
 #include "optimizer/pass_table.h"
 
+#include <algorithm>
+
 #include "ir/definition.h"
 #include "ir/error.h"
-#include "optimizer/fusion/offload.h"
-#include "optimizer/memory/plan_memory.h"
 #include "optimizer/passes.h"
 
 namespace onnx2so::transform {
@@ -24,52 +24,23 @@ Pass checkedPlanMemory() {
           }};
 }
 
-std::vector<Pass> table(const std::vector<ir::Pattern>& patterns) {
-  return {
-      inferType(),
-      partialEval(),
-      lowerReferences(),
-      lambdaLift(),
-      composeViews(),
-      useIntegerProducts(),
-      narrowProducts(),
-      foldConstant(),
-      eliminateCommonSubexpressions(),
-      deadCodeElimination(),
-      keepRowsSparse(),
-      fuseOpsByPattern(patterns),
-      mergeCompositeFunctions(),
-      interleaveGates(),
-      mergeSiblingProducts(),
-      lowerToMaps(),
-      fuseLoops(),
-      alterOpLayout(),
-      useWinograd(),
-      padShallowConvs(),
-      alignConvChannels(),
-      packWeights(),
-      shareTiedWeights(),
-      growStateInPlace(),
-      fuseOps(),
-      storeHalves(),
-      fusePrologues(),
-      mergeSiblingMaps(),
-      splitLongRows(),
-      placeKernels(),
-      checkedPlanMemory(),
-      debugPrint(),
-  };
+/// The pipeline, with the passes that it leaves out unless it offloads, or always. Of two that have
+/// one name, the first is found.
+Pass allPasses(const std::vector<ir::Pattern>& patterns) {
+  return sequential({checkedPlanMemory(), pipeline(), fuseOpsByPattern(patterns),
+                     mergeCompositeFunctions(), deadCodeElimination(), debugPrint()});
 }
 
 }  // namespace
 
-std::vector<std::string> passNames() { return sequential(table({})).names(); }
+std::vector<std::string> passNames() {
+  std::vector<std::string> names = allPasses({}).names();
+  std::ranges::sort(names);
+  return names;
+}
 
 std::optional<Pass> findPass(std::string_view name, const std::vector<ir::Pattern>& patterns) {
-  for (const Pass& pass : table(patterns)) {
-    if (pass.names().front() == name) return pass;
-  }
-  return std::nullopt;
+  return allPasses(patterns).find(name);
 }
 
 }  // namespace onnx2so::transform

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/kernel/pattern.h"
 #include "optimizer/pass.h"
 
 /// Each pass replays `main` through the builder, so each also folds shape arithmetic and drops
@@ -26,14 +27,19 @@ Pass lowerReferences();
 /// Makes each `fn` a function of the module, whose first parameters are what it captured.
 Pass lambdaLift();
 
+/// Gives each matmul and convolution the context's precision, unless its own is as low.
+///
+///     %y = matmul (%x, %w)     ==>     %y = matmul (%x, %w) precision f16
+Pass setPrecision();
+
 /// Makes a view of a view read the source itself.
 ///
 ///     %t = map (i0, i1) -> %x[i1, i0]
 ///     %u = map (i0, i1) -> %t[i1, i0]      ==>     %x
 Pass composeViews();
 
-/// Computes a matmul or a convolution of 8-bit codes, less their zero points and perhaps scaled, as
-/// one of narrow integers. The sums are exact, and the scales are applied to them.
+/// Computes a matmul or a convolution of 8-bit integers, less their zero points and perhaps scaled,
+/// as one of narrow integers. The sums are exact, and the scales are applied to them.
 ///
 ///     %y = conv((%x - a) * s, (%w - b) * t)     ==>     %y = f32(conv(%x - a, %w - b)) * (s * t)
 Pass useIntegerProducts();
@@ -66,6 +72,18 @@ Pass keepRowsSparse();
 
 /// Only replays, which drops what "ir/rewrite/dead_code.h" says. The pipeline has no need of it.
 Pass deadCodeElimination();
+
+/// Makes a composite function of each match, tagged with the match's name. First it converts the
+/// operands of those whose patterns ask for a type.
+Pass fuseOpsByPattern(std::vector<ir::Pattern> patterns);
+
+/// Merges neighbouring calls of one back end's composites into regions, until any further merge
+/// would make a cycle. A region is a function that calls its composites. It is tagged with its back
+/// end, and its name is its symbol.
+///
+///     a -+-> b ------+-> d        {a, b} and {d}, since x comes after a and before d
+///        +-> x ------+
+Pass mergeCompositeFunctions();
 
 /// Makes one matmul of the gates of a recurrent cell or a gated MLP, with their columns interleaved
 /// as "ir/kernel/gates.h" shows, so that what combines them can be its epilogue.
@@ -131,7 +149,7 @@ Pass packWeights();
 
 /// Makes a gather read packed weights that equal its table or the transpose, as a language model's
 /// last layer does its embedding. Eliminating common subexpressions then leaves one copy. The same
-/// goes for the codes and scales of a compressed table, whose small integers first share bytes.
+/// goes for the integers and scales of a compressed table, whose small integers first share bytes.
 /// A matmul likewise reads large weights from those of an earlier one, if they are their transpose.
 Pass shareTiedWeights();
 
@@ -144,10 +162,9 @@ Pass growStateInPlace();
 /// that "optimizer/fusion/partition.h" finds.
 Pass fuseOps();
 
-/// If the target's precision is of 16 bits, stores in that type the weights and the activations
-/// that a GPU's matmuls, convolutions and attention would round to it, and those of the layers
-/// between. Kernels widen what they read, and compute as before. What enters or leaves a region
-/// stays wide.
+/// Stores in 16 bits the weights and the activations that a GPU's matmuls, convolutions and
+/// attention would round to that by their precision, and those of the layers between. Kernels widen
+/// what they read, and compute as before. What enters or leaves a region stays wide.
 ///
 ///     %y = call @norm(%x)                  %y = call @norm(%x)           f16
 ///     %z = call @dense(%y, %w)     ==>     %z = call @dense(%y, %h)      %h is %w in f16
@@ -180,7 +197,78 @@ Pass splitLongRows();
 ///                                     %z = call @scale(%y)
 Pass placeKernels();
 
+/// Decides where each tensor of a fused `main` is stored, and records that as the module's
+/// `memory`. It must be the last pass that changes the module.
+///
+/// A result of a region is computed where the region must leave it: in the caller's buffer, in the
+/// result of an `if`, or in what a loop carries or stacks. All else goes into one arena, where
+/// tensors that are never live together share bytes. From O1, a kernel's result also takes over the
+/// buffer of an overwritable operand that dies there.
+///
+/// From O1, a GPU's kernels are first reordered into waves; see "optimizer/memory/waves.h". All
+/// that the members of a wave read and write is live together, and none writes over what another
+/// reads.
+///
+/// State that grows stays where its input is.
+///
+/// A tensor whose shape does not follow from those of the inputs cannot be in the arena. It gets a
+/// block of the heap, which it shares with others that are never live with it. With a GPU,
+/// what a call leaves on the host gets a block there in the same way.
+Pass planMemory();
+
 /// Prints the module to standard error, without its large constants, and gives it back untouched.
 Pass debugPrint();
+
+/// All that happens between the importer and code generation. A pass that is listed here can be
+/// disabled, printed after, and run by its name from the command line and from Python. What matches
+/// `patterns` is left to outside back ends.
+inline Pass pipeline(const std::vector<ir::Pattern>& patterns = {}) {
+  std::vector<Pass> offloading;
+  if (!patterns.empty()) offloading = {fuseOpsByPattern(patterns), mergeCompositeFunctions()};
+  return sequential({
+      inferType(),
+      fromLevel(1, partialEval()),
+      lowerReferences(),
+      lambdaLift(),
+      setPrecision(),
+      // Before folding, so that a weight behind several views is copied once.
+      fromLevel(1, composeViews()),
+      // Before folding, which would decode small weights, and which sums the columns of the rest.
+      fromLevel(2, useIntegerProducts()),
+      fromLevel(1, forGpu(narrowProducts())),
+      fromLevel(1, foldConstant()),
+      // Before layouts are chosen, so that equal values cannot be given different ones.
+      fromLevel(1, eliminateCommonSubexpressions()),
+      // It needs weights as plain constants, and leaves no matmul for a back end to take.
+      fromLevel(1, keepRowsSparse()),
+      // Once weights are plain constants, and before anything is arranged for our own kernels.
+      sequential(std::move(offloading)),
+      fromLevel(2, interleaveGates()),
+      fromLevel(2, forGpu(mergeSiblingProducts())),
+      // After that pass, which knows by its slices that a rotation is no epilogue.
+      fromLevel(2, forGpu(lowerToMaps())),
+      fromLevel(2, forGpu(fuseLoops())),
+      fromLevel(2, alterOpLayout()),
+      // It needs channels to be last, and leaves matmuls whose weights have yet to be packed.
+      fromLevel(3, forCpu(useWinograd())),
+      fromLevel(2, forCpu(padShallowConvs())),
+      fromLevel(2, forGpu(alignConvChannels())),
+      fromLevel(2, packWeights()),
+      fromLevel(2, shareTiedWeights()),
+      // Each use of a weight has packed a copy of its own.
+      fromLevel(2, eliminateCommonSubexpressions()),
+      // At every level, since only such state can be cut back. No layout may change after it.
+      growStateInPlace(),
+      fuseOps(),
+      // After fusion, which decides what is stored.
+      fromLevel(1, forGpu(storeHalves())),
+      // These copy the bodies of kernels, so they follow whatever changes those.
+      fromLevel(2, forGpu(fusePrologues())),
+      fromLevel(2, forGpu(mergeSiblingMaps())),
+      fromLevel(2, forGpu(splitLongRows())),
+      forGpu(placeKernels()),
+      planMemory(),
+  });
+}
 
 }  // namespace onnx2so::transform

@@ -427,13 +427,21 @@ onnx2so_status describeStep(const Plan& plan, const Context* context, size_t ste
   info->node_count = notes.nodeNames.size;
   info->node_names = notes.nodeNames.data;
   info->node_types = notes.nodeTypes.data;
-  info->on_gpu = kind == StepKind::Kernel && plan.calls[index].isOnDevice() ? 1 : 0;
+  const KernelCall* call = kind == StepKind::Kernel ? &plan.calls[index] : nullptr;
+  info->on_gpu = call != nullptr && call->isOnDevice ? 1 : 0;
   info->flops = info->bytes = info->tasks = -1;
-  if (context == nullptr || !context->shapes().known()) return ONNX2SO_OK;
-  const int64_t* dims = context->shapes().dims();
-  info->flops = dims[notes.flops];
-  info->bytes = dims[notes.bytes];
-  info->tasks = kind == StepKind::Kernel ? dims[plan.calls[index].tasks] : 1;
+  const Variant* variant = nullptr;
+  if (context != nullptr && context->shapes().known()) {
+    const int64_t* dims = context->shapes().dims();
+    if (call != nullptr) variant = context->executor().variantOf(*call, dims);
+    info->flops = dims[notes.flops];
+    info->bytes = dims[notes.bytes];
+    info->tasks = variant != nullptr ? dims[variant->tasks] : call == nullptr ? 1 : 0;
+  }
+  if (info->struct_size < sizeof *info) return ONNX2SO_OK;
+  info->kernel_kind = notes.kernelKind;
+  info->plan = variant != nullptr && !call->isSizedLate ? variant->plan : notes.plan;
+  info->declined = notes.declined;
   return ONNX2SO_OK;
 }
 

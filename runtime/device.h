@@ -15,7 +15,8 @@ class Device : public Memory {
  public:
   using Memory::Memory;
 
-  /// A kernel's arguments are words of 64 bits. These come first, and then its buffers and dims.
+  /// A kernel's arguments are words of 64 bits. These come first, and then its buffers, its dims
+  /// and its phase.
   /// Position is the kernel's place in its wave: a run of kernels that do not depend on each other.
   enum Word : int64_t { FailurePlace, FailureNumber, Workspace, Position, FirstBuffer };
 

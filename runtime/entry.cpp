@@ -1,4 +1,5 @@
-// The table of functions that a library exports. Only this file knows which plan the library holds.
+// The tables of functions that a library exports, one for each entry. Only this file knows which
+// plans the library holds.
 
 #include "runtime/context.h"
 #include "runtime/string_ports.h"
@@ -19,40 +20,43 @@ const onnx2so_tensor_info* portInfo(Table<AnyPort> ports, size_t index) {
 
 namespace api {
 
-const char* name() { return onnx2so_plan.name; }
-const char* manifest() { return onnx2so_plan.manifest; }
-
-/// The model's inputs, without those that have defaults.
-Table<ModelPort> requiredOf(Table<ModelPort> inputs) {
-  return {inputs.data, inputs.size - onnx2so_plan.defaultCount};
+/// The caller's view of the model's inputs, without those that have defaults.
+Table<ModelPort> requiredInputsOf(const Plan& plan) {
+  const Table<ModelPort> all = plan.strings != nullptr ? plan.strings->inputs : plan.modelInputs;
+  return {all.data, all.size - plan.defaultCount};
 }
 
-size_t inputCount() {
-  return onnx2so_plan.hasModelPorts() ? requiredOf(onnx2so_plan.modelInputs).size
-                                      : onnx2so_plan.inputs.size;
+Table<ModelPort> outputsOf(const Plan& plan) {
+  return plan.strings != nullptr ? plan.strings->outputs : plan.modelOutputs;
 }
 
-size_t outputCount() {
-  return onnx2so_plan.hasModelPorts() ? onnx2so_plan.modelOutputs.size : onnx2so_plan.outputs.size;
+const char* name(const Plan& plan) { return plan.name; }
+const char* manifest(const Plan& plan) { return planForThisCpu(plan).manifest; }
+
+size_t inputCount(const Plan& plan) {
+  return plan.hasModelPorts() ? requiredInputsOf(plan).size : plan.inputs.size;
 }
 
-const onnx2so_tensor_info* inputInfo(size_t index) {
-  return onnx2so_plan.hasModelPorts() ? portInfo(requiredOf(onnx2so_plan.modelInputs), index)
-                                      : portInfo(onnx2so_plan.inputs, index);
+size_t outputCount(const Plan& plan) {
+  return plan.hasModelPorts() ? outputsOf(plan).size : plan.outputs.size;
 }
 
-const onnx2so_tensor_info* outputInfo(size_t index) {
-  return onnx2so_plan.hasModelPorts() ? portInfo(onnx2so_plan.modelOutputs, index)
-                                      : portInfo(onnx2so_plan.outputs, index);
+const onnx2so_tensor_info* inputInfo(const Plan& plan, size_t index) {
+  return plan.hasModelPorts() ? portInfo(requiredInputsOf(plan), index)
+                              : portInfo(plan.inputs, index);
 }
 
-onnx2so_status create(const onnx2so_options* options, onnx2so_context** context,
+const onnx2so_tensor_info* outputInfo(const Plan& plan, size_t index) {
+  return plan.hasModelPorts() ? portInfo(outputsOf(plan), index) : portInfo(plan.outputs, index);
+}
+
+onnx2so_status create(const Plan& plan, const onnx2so_options* options, onnx2so_context** context,
                       const char** message) {
   onnx2so_status status = ONNX2SO_ERROR_ARGUMENT;
   const char* cause = "the place for the context is null";
   if (context != nullptr) {
     Context* made = nullptr;
-    status = Context::create(planForThisCpu(onnx2so_plan), options, made, cause);
+    status = Context::create(planForThisCpu(plan), options, made, cause);
     *context = reinterpret_cast<onnx2so_context*>(made);
   }
   if (message != nullptr) *message = cause;
@@ -74,18 +78,24 @@ int32_t threads(const onnx2so_context* context) {
 onnx2so_status prepare(onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
                        onnx2so_tensor* outputs, size_t outputCount, size_t* workspaceBytes) {
   if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
+  if (const StringPorts* strings = unwrap(context)->plan().strings)
+    return strings->prepare(context, inputs, inputCount, outputs, outputCount, workspaceBytes);
   return unwrap(context)->prepare({inputs, inputCount}, {outputs, outputCount}, workspaceBytes);
 }
 
 onnx2so_status run(onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
                    onnx2so_tensor* outputs, size_t outputCount) {
   if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
+  if (const StringPorts* strings = unwrap(context)->plan().strings)
+    return strings->run(context, inputs, inputCount, outputs, outputCount);
   return unwrap(context)->run({inputs, inputCount}, {outputs, outputCount});
 }
 
 onnx2so_status queueRun(onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
                         onnx2so_tensor* outputs, size_t outputCount) {
-  if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
+  // Strings are on the host, so their run is never only queued.
+  if (context == nullptr || unwrap(context)->plan().strings != nullptr)
+    return run(context, inputs, inputCount, outputs, outputCount);
   return unwrap(context)->run({inputs, inputCount}, {outputs, outputCount},
                               Context::Return::WhenQueued);
 }
@@ -94,11 +104,12 @@ onnx2so_status wait(onnx2so_context* context) {
   return context != nullptr ? unwrap(context)->wait() : ONNX2SO_ERROR_ARGUMENT;
 }
 
-size_t stepCount() { return planForThisCpu(onnx2so_plan).steps.size; }
+size_t stepCount(const Plan& plan) { return planForThisCpu(plan).steps.size; }
 
-onnx2so_status stepInfo(const onnx2so_context* context, size_t step, onnx2so_step_info* info) {
-  const Plan& plan = context != nullptr ? unwrap(context)->plan() : planForThisCpu(onnx2so_plan);
-  return describeStep(plan, unwrap(context), step, info);
+onnx2so_status stepInfo(const Plan& plan, const onnx2so_context* context, size_t step,
+                        onnx2so_step_info* info) {
+  const Plan& own = context != nullptr ? unwrap(context)->plan() : planForThisCpu(plan);
+  return describeStep(own, unwrap(context), step, info);
 }
 
 void observe(onnx2so_context* context, onnx2so_observer observer, void* data) {
@@ -109,8 +120,10 @@ const void* stepResult(const onnx2so_context* context, size_t index, size_t* byt
   return context != nullptr ? unwrap(context)->executor().observedResult(index, bytes) : nullptr;
 }
 
-size_t stateCount() { return onnx2so_plan.state.size; }
-const onnx2so_tensor_info* stateInfo(size_t index) { return portInfo(onnx2so_plan.state, index); }
+size_t stateCount(const Plan& plan) { return plan.state.size; }
+const onnx2so_tensor_info* stateInfo(const Plan& plan, size_t index) {
+  return portInfo(plan.state, index);
+}
 
 void resetState(onnx2so_context* context) {
   if (context != nullptr) unwrap(context)->resetState();
@@ -138,36 +151,49 @@ size_t peakBytes(const onnx2so_context* context, int32_t memory) {
   return context != nullptr ? unwrap(context)->peakBytes(memory) : 0;
 }
 
-size_t defaultCount() { return onnx2so_plan.defaultCount; }
+size_t defaultCount(const Plan& plan) { return plan.defaultCount; }
 
-const onnx2so_tensor_info* defaultInfo(size_t index) {
-  const Table<ModelPort> required = requiredOf(onnx2so_plan.modelInputs);
-  return portInfo(Table<ModelPort>{required.end(), onnx2so_plan.defaultCount}, index);
+const onnx2so_tensor_info* defaultInfo(const Plan& plan, size_t index) {
+  const Table<ModelPort> defaults{plan.modelInputs.end() - plan.defaultCount, plan.defaultCount};
+  return portInfo(defaults, index);
+}
+
+size_t entryCount() { return onnx2so_library.entries.size; }
+
+const onnx2so_api* entryAt(size_t index) {
+  return index < entryCount() ? onnx2so_library.entries.data[index].api() : nullptr;
 }
 
 }  // namespace api
 
+/// `kFunction`, with the plan of one entry for its first argument.
+template <int kEntry, auto kFunction>
+constexpr auto kBound = [](auto... arguments) {
+  return kFunction(*onnx2so_library.entries[kEntry].plan, arguments...);
+};
+
+template <int kEntry>
 constexpr onnx2so_api kApi = {
     .struct_size = sizeof(onnx2so_api),
     .abi_version = ONNX2SO_ABI_VERSION,
-    .name = api::name,
-    .manifest = api::manifest,
-    .input_count = api::inputCount,
-    .output_count = api::outputCount,
-    .input_info = api::inputInfo,
-    .output_info = api::outputInfo,
-    .create = api::create,
+    .name = kBound<kEntry, api::name>,
+    .manifest = kBound<kEntry, api::manifest>,
+    .input_count = kBound<kEntry, api::inputCount>,
+    .output_count = kBound<kEntry, api::outputCount>,
+    .input_info = kBound<kEntry, api::inputInfo>,
+    .output_info = kBound<kEntry, api::outputInfo>,
+    .create = kBound<kEntry, api::create>,
     .destroy = api::destroy,
     .error = api::error,
     .threads = api::threads,
     .prepare = api::prepare,
     .run = api::run,
-    .step_count = api::stepCount,
-    .step_info = api::stepInfo,
+    .step_count = kBound<kEntry, api::stepCount>,
+    .step_info = kBound<kEntry, api::stepInfo>,
     .observe = api::observe,
     .step_result = api::stepResult,
-    .state_count = api::stateCount,
-    .state_info = api::stateInfo,
+    .state_count = kBound<kEntry, api::stateCount>,
+    .state_info = kBound<kEntry, api::stateInfo>,
     .reset_state = api::resetState,
     .read_state = api::readState,
     .set_state = api::setState,
@@ -176,43 +202,41 @@ constexpr onnx2so_api kApi = {
     .queue_run = api::queueRun,
     .wait = api::wait,
     .peak_bytes = api::peakBytes,
-    .default_count = api::defaultCount,
-    .default_info = api::defaultInfo,
+    .default_count = kBound<kEntry, api::defaultCount>,
+    .default_info = kBound<kEntry, api::defaultInfo>,
+    .entry_count = api::entryCount,
+    .entry_at = api::entryAt,
 };
 
-/// The functions that differ if the model takes or gives strings. Those are on the host, so a run
-/// is never only queued.
-constexpr onnx2so_api withStrings(onnx2so_api table) {
-  table.input_count = []() -> size_t { return api::requiredOf(onnx2so_plan.strings->inputs).size; };
-  table.output_count = []() -> size_t { return onnx2so_plan.strings->outputs.size; };
-  table.input_info = [](size_t index) {
-    return portInfo(api::requiredOf(onnx2so_plan.strings->inputs), index);
-  };
-  table.output_info = [](size_t index) { return portInfo(onnx2so_plan.strings->outputs, index); };
-  table.prepare = [](onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
-                     onnx2so_tensor* outputs, size_t outputCount,
-                     size_t* workspaceBytes) -> onnx2so_status {
-    if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
-    return StringCall(*unwrap(context), {inputs, inputCount}, {outputs, outputCount})
-        .prepare(workspaceBytes);
-  };
-  table.run = [](onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
-                 onnx2so_tensor* outputs, size_t outputCount) -> onnx2so_status {
-    if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
-    return StringCall(*unwrap(context), {inputs, inputCount}, {outputs, outputCount}).run();
-  };
-  table.queue_run = table.run;
-  return table;
-}
-
 }  // namespace
-}  // namespace onnx2so::runtime
 
-/// What `StringPorts::api` points at.
-extern "C" constinit const onnx2so_api onnx2so_string_api =
-    onnx2so::runtime::withStrings(onnx2so::runtime::kApi);
-
-/// The linker gives this the second name NAME_entry.
-extern "C" __attribute__((visibility("default"))) const onnx2so_api* onnx2so_entry() {
-  return onnx2so_plan.strings != nullptr ? onnx2so_plan.strings->api : &onnx2so::runtime::kApi;
+// What StringPorts points at.
+extern "C" onnx2so_status onnx2so_prepare_strings(onnx2so_context* context,
+                                                  const onnx2so_tensor* inputs, size_t inputCount,
+                                                  onnx2so_tensor* outputs, size_t outputCount,
+                                                  size_t* workspaceBytes) {
+  return StringCall(*unwrap(context), {inputs, inputCount}, {outputs, outputCount})
+      .prepare(workspaceBytes);
 }
+
+extern "C" onnx2so_status onnx2so_run_strings(onnx2so_context* context,
+                                              const onnx2so_tensor* inputs, size_t inputCount,
+                                              onnx2so_tensor* outputs, size_t outputCount) {
+  return StringCall(*unwrap(context), {inputs, inputCount}, {outputs, outputCount}).run();
+}
+
+// The linker keeps those that the library has entries for, and exports each as NAME_entry.
+// clang-format off
+#define ONNX2SO_ENTRY(n) extern "C" const onnx2so_api* onnx2so_entry##n() { return &kApi<n>; }
+ONNX2SO_ENTRY(0)  ONNX2SO_ENTRY(1)  ONNX2SO_ENTRY(2)  ONNX2SO_ENTRY(3)
+ONNX2SO_ENTRY(4)  ONNX2SO_ENTRY(5)  ONNX2SO_ENTRY(6)  ONNX2SO_ENTRY(7)
+ONNX2SO_ENTRY(8)  ONNX2SO_ENTRY(9)  ONNX2SO_ENTRY(10) ONNX2SO_ENTRY(11)
+ONNX2SO_ENTRY(12) ONNX2SO_ENTRY(13) ONNX2SO_ENTRY(14) ONNX2SO_ENTRY(15)
+    // clang-format on
+    static_assert(kMaxEntries == 16);
+
+extern "C" __attribute__((visibility("default"))) const onnx2so_api* onnx2so_entry() {
+  return &kApi<0>;
+}
+
+}  // namespace onnx2so::runtime

@@ -42,7 +42,7 @@ bool keepsWave(const Plan& plan, Step step) {
 
 int64_t mostDeviceWords(const Plan& plan) {
   return Device::FirstBuffer + longest(plan.calls, &KernelCall::buffers) +
-         longest(plan.calls, &KernelCall::dims);
+         longest(plan.calls, &KernelCall::dims) + 1;
 }
 
 }  // namespace
@@ -139,9 +139,9 @@ onnx2so_status Executor::perform(StepId step, Run& run) {
   if (!keepsWave(plan_, plan_.steps[step])) run.launchedInWave = 0;
   switch (kind) {
     case StepKind::Kernel:
-      if (plan_.calls[index].isRegionOnDevice) return offload(plan_.calls[index], heap_, run);
-      if (plan_.calls[index].isOnDevice()) return queue(plan_.calls[index], step, run);
-      return launch(plan_.calls[index], plan_.notes[step], run);
+      if (!plan_.calls[index].isOnDevice) return launch(plan_.calls[index], plan_.notes[step], run);
+      if (plan_.calls[index].backend != nullptr) return offload(plan_.calls[index], heap_, run);
+      return queue(plan_.calls[index], step, run);
     case StepKind::Copy: {
       const auto [from, to, bytes] = plan_.copies[index];
       copy(slots_[to], slots_[from], dims_[bytes], run);
@@ -192,14 +192,25 @@ onnx2so_status Executor::offload(const KernelCall& call, Heap& heap, Run& run) {
   return call.backend->run(offloads_.stateOf(call), kernelBuffers_, kernelDims_, heap, run.error);
 }
 
+const Variant* Executor::variantOf(const KernelCall& call, const int64_t* dims) const {
+  for (const Variant& variant : call.variants) {
+    const int64_t tasks = dims[variant.tasks];
+    const bool asksDevice = call.isOnDevice && call.backend == nullptr;
+    if (asksDevice ? device_->accepts(variant.function, tasks) : tasks > 0) return &variant;
+  }
+  return nullptr;
+}
+
 onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, Run& run) {
   if (const onnx2so_status status = settle(run.error)) return status;
   if (call.backend != nullptr) return offload(call, hostBlocks_, run);
+  const Variant* variant = variantOf(call, dims_);
+  if (variant == nullptr) return ONNX2SO_OK;
   char* scratch = scratch_;
   int64_t stride = scratchStride_;
   if (call.isSizedLate) {
-    const int64_t needed = dims_[call.scratchBytes], common = dims_[call.commonBytes];
-    if (dims_[call.tasks] > kMaxTasks || max(needed, common) > kMaxBytes)
+    const int64_t needed = dims_[variant->scratchBytes], common = dims_[variant->commonBytes];
+    if (dims_[variant->tasks] > kMaxTasks || max(needed, common) > kMaxBytes)
       return run.shapes.rejectAsTooLarge(run.error);
     if (needed > stride || common > run.shapes.commonBytes()) {
       stride = alignUp(needed, kAlignment);
@@ -210,38 +221,39 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
   }
   gatherArguments(call);
   kernelBuffers_[call.buffers.size] = scratch + stride * run.pool.threads();
-  const Launch launch{call.kernel, kernelBuffers_, kernelDims_, scratch, stride};
-  for (int64_t phase = 0; phase < dims_[call.phases]; ++phase) {
+  const Launch launch{variant->kernel, kernelBuffers_, kernelDims_, scratch, stride};
+  for (int64_t phase = 0; phase < dims_[variant->phases]; ++phase) {
     kernelDims_[call.dims.size] = phase;
-    if (!run.pool.run(launch, dims_[call.tasks])) return reportFault(notes, run.error);
+    if (!run.pool.run(launch, dims_[variant->tasks])) return reportFault(notes, run.error);
   }
   return ONNX2SO_OK;
 }
 
 onnx2so_status Executor::queue(const KernelCall& call, StepId step, Run& run) {
-  if (dims_[call.tasks] > kMaxTasks) return run.shapes.rejectAsTooLarge(run.error);
   deviceWords_[Device::FailureNumber] = step + 1;
   uint64_t* word = deviceWords_ + Device::FirstBuffer;
   for (const SlotId slot : call.buffers) *word++ = reinterpret_cast<uintptr_t>(slots_[slot]);
   for (const DimId dim : call.dims) *word++ = dims_[dim];
-  // A second launch of one call follows the first, and so begins a wave.
-  int64_t position = run.launchedInWave;
-  for (const auto& [function, blocks] : call.launches) {
-    deviceWords_[Device::Position] = position;
-    if (!device_->launch(function, dims_[blocks], deviceWords_, word - deviceWords_, call.position))
-      continue;
-    run.launchedInWave = position + 1;
-    position = 0;
+  // The device skips the variants of other chips.
+  for (const Variant& variant : call.variants) {
+    const int64_t blocks = dims_[variant.tasks];
+    if (blocks > kMaxTasks) return run.shapes.rejectAsTooLarge(run.error);
+    for (int64_t phase = 0; phase < dims_[variant.phases]; ++phase) {
+      // A later phase follows the one before, and so begins a wave.
+      const int64_t position = phase == 0 ? run.launchedInWave : 0;
+      deviceWords_[Device::Position] = position;
+      *word = phase;
+      if (device_->launch(variant.function, blocks, deviceWords_, word + 1 - deviceWords_,
+                          call.position))
+        run.launchedInWave = position + 1;
+    }
   }
   return ONNX2SO_OK;
 }
 
 bool Executor::isOpen(const Shortcut& shortcut) const {
-  for (const Table<DeviceLaunch>& launches : shortcut.needs) {
-    bool runs = false;
-    for (const auto& [function, blocks] : launches)
-      runs |= device_->accepts(function, dims_[blocks]);
-    if (!runs) return false;
+  for (int32_t k = 0; k < shortcut.callCount; ++k) {
+    if (variantOf(plan_.calls[shortcut.firstCall + k], dims_) == nullptr) return false;
   }
   return true;
 }
@@ -345,7 +357,7 @@ const void* Executor::observedResult(size_t index, size_t* bytes) const {
   const auto result = static_cast<int64_t>(index);
   const int64_t size = dims_[call.resultBytes[result]];
   const void* stored = slots_[call.buffers[call.buffers.size - call.resultBytes.size + result]];
-  if (call.isOnDevice() && size > 0) {
+  if (call.isOnDevice && size > 0) {
     char* shown = hostBlocks_.scratch(size);
     if (shown == nullptr) return nullptr;
     device_->copy(shown, stored, size);

@@ -32,6 +32,9 @@ class Executor {
   /// Waits for the device. A failure there replaces what `error` holds, as it came first.
   onnx2so_status settle(Text& error);
 
+  /// The one that runs at these sizes, or null if there is nothing to do.
+  const Variant* variantOf(const KernelCall& call, const int64_t* dims) const;
+
   /// A result of the step that the observer is being told of, or null.
   const void* observedResult(size_t index, size_t* bytes) const;
 

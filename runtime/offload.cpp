@@ -14,7 +14,7 @@ onnx2so_status Offloads::open(const onnx2so_options& options, Device* device,
     const KernelCall& call = calls_[i];
     if (call.backend == nullptr) continue;
     status = call.backend->open(call.region, options, states_[i], message);
-    if (status != ONNX2SO_OK || !call.isRegionOnDevice) continue;
+    if (status != ONNX2SO_OK || !call.isOnDevice) continue;
     int64_t first = 0;
     while (calls_[first].backend != call.backend) ++first;
     status = call.backend->attach(states_[i], *device, states_[first], message);

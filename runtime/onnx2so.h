@@ -1,7 +1,8 @@
 /* The C API of every library that onnx2so compiles. C99; also valid C++.
  *
  * A library exports `onnx2so_entry`, for dlopen, and `NAME_entry`, for linking several models into
- * one program. Both return the same table of functions.
+ * one program. Both return the same table of functions. If the library holds several models, each
+ * has its own NAME_entry, and `onnx2so_entry` is that of the first.
  *
  * Growth. Nothing here is ever removed, reordered or given a new meaning. Structs gain fields only
  * at their ends, and each begins with its size as its author knew it, so an old program runs a new
@@ -26,7 +27,7 @@ extern "C" {
 #endif
 
 /* Rises whenever something is added to this header. */
-#define ONNX2SO_ABI_VERSION 4
+#define ONNX2SO_ABI_VERSION 5
 
 typedef int32_t onnx2so_status;
 enum {
@@ -195,6 +196,11 @@ typedef struct onnx2so_step_info {
   int64_t bytes;
   int64_t tasks;  /* The pieces that threads can share, or a GPU's blocks. */
   int64_t on_gpu; /* 1 for a kernel that runs on the GPU, and otherwise 0. */
+
+  /* Since ABI 5. Words for people, which may change. All are "" for a step that is no kernel. */
+  const char* kernel_kind; /* "matmul", "conv", "attention", "rows"... */
+  const char* plan;        /* For the context's current shapes, or else for all. */
+  const char* declined;    /* A faster kind and why it was refused, or "". */
 } onnx2so_step_info;
 
 /* Called on the thread that called `run`, after each execution of a step; a step in a loop is
@@ -307,6 +313,11 @@ typedef struct onnx2so_api {
    * some or all of them after its other inputs, with ONNX2SO_KIND_NONE for one that it skips. */
   size_t (*default_count)(void);
   const onnx2so_tensor_info* (*default_info)(size_t index);
+
+  /* Since ABI 5. The models of the library, which share its weights. Each has a table of its own,
+   * whose `name` tells them apart, and contexts of its own. Null if `index` is out of range. */
+  size_t (*entry_count)(void);
+  const struct onnx2so_api* (*entry_at)(size_t index);
 } onnx2so_api;
 
 /* The type of `onnx2so_entry` and `NAME_entry`. The table is constant. */

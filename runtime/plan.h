@@ -76,8 +76,9 @@ struct ModelPort {
 
 /// What the caller sees of a model that takes or gives strings; see "runtime/string_ports.h".
 struct StringPorts {
-  /// The library's functions. Only this refers to them, so that other libraries lack their code.
-  const onnx2so_api* api;
+  /// Only this refers to these, so that other libraries lack their code.
+  decltype(onnx2so_api::prepare) prepare;
+  decltype(onnx2so_api::run) run;
   /// Here `first` counts the plan's model ports.
   Table<ModelPort> inputs;
   Table<ModelPort> outputs;
@@ -109,33 +110,33 @@ constexpr int64_t kMaxTasks = INT32_MAX;
 struct Backend;
 struct DeviceCode;
 
-/// A function of the device. It is skipped if it has no blocks, or is for another chip.
-struct DeviceLaunch {
-  int32_t function;
-  DimId blocks;
-};
-
-/// Calls `kernel`, or has `backend` run `region` in its place; see "runtime/offload.h". With
-/// neither, it queues `launches` on the device, and `tasks` is the most blocks that one has.
-struct KernelCall {
+/// One way to run a kernel: all its `tasks` once for each of its `phases`. On a device a task is a
+/// block, and `function` stands for `kernel`.
+struct Variant {
   KernelFunction kernel;
-  Table<SlotId> buffers;
-  Table<DimId> dims;
+  int32_t function;
   DimId tasks;
   DimId phases;
   DimId scratchBytes;
   DimId commonBytes;
+  /// For profilers.
+  const char* plan;
+};
+
+/// Runs the variant that has tasks at the present sizes and, on a device, is for its chip. Or has
+/// `backend` run `region` in its place; see "runtime/offload.h".
+struct KernelCall {
+  Table<Variant> variants;
+  Table<SlotId> buffers;
+  Table<DimId> dims;
   Table<DimId> resultBytes;
-  /// Whether `tasks` or the size of an area is known only during the run.
+  /// Whether the tasks or the size of an area are known only during the run.
   bool isSizedLate;
-  bool isRegionOnDevice;
-  const Backend* backend;
-  const void* region;
-  Table<DeviceLaunch> launches;
+  bool isOnDevice;
   /// Its place in its wave. Unless that is 0, it may run beside the wave's earlier calls.
   int32_t position;
-
-  bool isOnDevice() const { return backend != nullptr ? isRegionOnDevice : kernel == nullptr; }
+  const Backend* backend;
+  const void* region;
 };
 
 struct Copy {
@@ -190,9 +191,10 @@ struct Branch {
   StepId otherwise;
 };
 
-/// Goes to `target` if the device accepts a launch of each of these lists.
+/// Goes to `target` if each of some consecutive calls has a variant that can run.
 struct Shortcut {
-  Table<Table<DeviceLaunch>> needs;
+  int32_t firstCall;
+  int32_t callCount;
   StepId target;
 };
 
@@ -260,6 +262,10 @@ struct StepNotes {
   const char* fault;
   DimId flops;
   DimId bytes;
+  /// As onnx2so_step_info has them. `plan` covers all the variants.
+  const char* kernelKind;
+  const char* plan;
+  const char* declined;
 };
 
 /// The kernels may run only if the processor's `word` has all of `bits`.
@@ -328,7 +334,20 @@ struct Plan {
   bool isHostBlock(SlotId slot) const { return !isOnHeap(slot) && slot < heapSlots + hostSlots; }
 };
 
+/// A model of the library.
+struct Entry {
+  /// That of the first CPU.
+  const Plan* plan;
+  onnx2so_entry_fn api;
+};
+
+constexpr int64_t kMaxEntries = 16;
+
+struct Library {
+  Table<Entry> entries;
+};
+
 }  // namespace onnx2so::runtime
 
-/// The first plan of the library that this runtime is part of.
-extern "C" __attribute__((visibility("hidden"))) const onnx2so::runtime::Plan onnx2so_plan;
+/// The library that this runtime is part of.
+extern "C" __attribute__((visibility("hidden"))) const onnx2so::runtime::Library onnx2so_library;

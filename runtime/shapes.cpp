@@ -190,9 +190,12 @@ bool Shapes::measureWorkspace() {
   scratchBytes_ = commonBytes_ = 0;
   for (const KernelCall& call : plan_.calls) {
     if (call.isSizedLate) continue;
-    scratchBytes_ = max(scratchBytes_, roomFor(dims_[call.scratchBytes]));
-    commonBytes_ = max(commonBytes_, roomFor(dims_[call.commonBytes]));
-    if (dims_[call.tasks] > kMaxTasks) return false;
+    for (const Variant& variant : call.variants) {
+      if (dims_[variant.tasks] > kMaxTasks) return false;
+      if (call.isOnDevice) continue;
+      scratchBytes_ = max(scratchBytes_, roomFor(dims_[variant.scratchBytes]));
+      commonBytes_ = max(commonBytes_, roomFor(dims_[variant.commonBytes]));
+    }
   }
   return max(scratchBytes_, commonBytes_) <= kMaxBytes;
 }

@@ -61,7 +61,7 @@ struct Shape {
 };
 
 std::vector<Shape> readShapes() {
-  std::map<std::tuple<Cores, int64_t, int64_t, int64_t, int64_t, int, int>, Shape> shapes;
+  std::map<std::tuple<std::string, int64_t, int64_t, int64_t, int64_t, int, int>, Shape> shapes;
   GemmProblem p{.accumulatorBytes = 4};
   GemmPlan plan{};
   std::string cores;
@@ -69,13 +69,10 @@ std::vector<Shape> readShapes() {
                         p.leftCost >> p.rightCost >> p.epilogueCost >> plan.usesWarpGroups >>
                         plan.rows >> plan.columns >> plan.depth >> plan.warpsDown >>
                         plan.warpsAcross >> plan.slices >> plan.stages >> plan.splits >> time;) {
-    for (const Cores known :
-         {Cores::Plain, Cores::SplitTf32, Cores::Tf32, Cores::F16, Cores::BF16, Cores::Bytes}) {
-      if (cores == infoOf(known).name) p.cores = plan.cores = known;
-    }
-    p.operandBytes = p.cores == Cores::Bytes ? 1 : p.cores >= Cores::F16 ? 2 : 4;
-    shapes
-        .try_emplace({p.cores, p.batch, p.rows, p.columns, p.depth, p.leftCost, p.epilogueCost}, p)
+    p.mma = plan.mma =
+        *std::ranges::find(onnx2so::ir::gpuInstructions(), cores, &onnx2so::ir::Instruction::name);
+    p.operandBytes = byteSize(p.mma->left);
+    shapes.try_emplace({cores, p.batch, p.rows, p.columns, p.depth, p.leftCost, p.epilogueCost}, p)
         .first->second.times.emplace_back(plan, time * kCyclesPerMicrosecond);
   }
   std::vector<Shape> list;

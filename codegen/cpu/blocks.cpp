@@ -1,26 +1,31 @@
 // Maps whose elements share their work within small blocks, such as Winograd's transforms.
 //
-// Each block is unrolled. With its place in the block a constant, an element's selects fold away,
+//     for line of blocks:                 a work item
+//       if it must fall back:  compute each element by the slow formula
+//       else for vector along the contiguous axis:
+//         for place in the block:         unrolled
+//
+// With its place in the block a constant, an element's selects fold away,
 // and the sums that elements have in common are one expression and so are computed once.
 
 #include "codegen/cpu/blocks.h"
 
 #include "codegen/cpu/schedules.h"
+#include "codegen/cpu/tasks.h"
 #include "codegen/lower/lanes.h"
-#include "codegen/lower/tasks.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
 
 using namespace ir;
 
-std::optional<BlockLines> BlockLines::of(const Stage& stage) {
+Decision<BlockLines> BlockLines::of(const Stage& stage) {
   const auto extents = blockOf(stage.type.shape, stage.body);
   const int inner = stage.type.storageOrder().back();
-  if (!extents || (*extents)[inner] != 1) return std::nullopt;
+  if (!extents || (*extents)[inner] != 1) return Declined{"a block spans the contiguous axis"};
   const std::optional<Fallback> fallback = fallbackOf(stage.body);
   if (fallback && fallback->condition.dependsOn(axesOf(stage.type.shape)[inner]))
-    return std::nullopt;
+    return Declined{"only some lanes of a vector might fall back"};
   return BlockLines(stage, Shape(extents->begin(), extents->end()));
 }
 
@@ -41,7 +46,7 @@ Shape BlockLines::counts() const {
 
 Index BlockLines::cost(const Target& target, int64_t extra) const {
   return floorDiv(stage_->type.shape[inner_] * (costOf(body_) + product(block_) * extra),
-                  nativeWidth(target, stage_->type.element));
+                  target.vectors.lanesOf(stage_->type.element));
 }
 
 void BlockLines::emit(ElementEmitter& emitter, const Point& line, const Sink& sink) const {
@@ -62,7 +67,7 @@ void BlockLines::emitSlowLine(ElementEmitter& emitter, Point point, size_t level
   const int axis = level < outer_.size() ? outer_[level] : inner_;
   const Index extent = stage_->type.shape[axis];
   if (axis == inner_) {
-    const int width = nativeWidth(emitter.target(), stage_->type.element);
+    const int width = emitter.vectors().lanesOf(stage_->type.element);
     forEachVector(emitter.builder(), 0, extent, extent, {4 * width, width, 1},
                   [&](Index subscript, int) {
                     point[axis] = subscript;
@@ -91,7 +96,7 @@ void BlockLines::emitFastLine(ElementEmitter& emitter, Point corner, const Sink&
   });
 
   const Index length = stage_->type.shape[inner_];
-  const int width = nativeWidth(emitter.target(), stage_->type.element);
+  const int width = emitter.vectors().lanesOf(stage_->type.element);
   const auto emitLine = [&] {
     forEachVector(builder, 0, length, length, {width, 1}, [&](Index subscript, int) {
       corner[inner_] = subscript;
@@ -122,17 +127,19 @@ void BlockLines::emitBlock(ElementEmitter& emitter, const Point& corner, const S
   }
 }
 
-std::optional<loop::Program> scheduleBlocks(const KernelForm& form, const TiledForm& tiled,
-                                            const Target& target) {
-  const std::optional<BlockLines> lines = BlockLines::of(*tiled.stage);
-  if (!lines) return std::nullopt;
-  ElementEmitter emitter(form, target);
+Schedule scheduleTransform(const KernelForm& form, const TiledForm& tiled, const Target& target) {
+  const Decision<BlockLines> lines = BlockLines::of(*tiled.stage);
+  if (!lines) return Declined{lines.reason()};
+  ElementEmitter emitter(form, target.vectors);
   const Index cycles = floorDiv(lines->cost(target, costOf(tiled.epilogues)), 2);
-  return forEachUnit(emitter.builder(), lines->counts(), cycles, [&](const Point& line) {
-    lines->emit(emitter, line, [&](const Point& point, loop::Value element) {
-      emitter.finish(tiled, point, {element});
-    });
-  });
+  loop::Program program =
+      parallelFor(emitter.builder(), lines->counts(), cycles, [&](const Point& line) {
+        lines->emit(emitter, line, [&](const Point& point, loop::Value element) {
+          emitter.finish(tiled, point, {element});
+        });
+      });
+  return std::vector<Variant>{
+      {std::move(program), "unrolled blocks of " + std::to_string(lines->blockSize())}};
 }
 
 }  // namespace onnx2so::codegen

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/lower/element_emitter.h"
+#include "ir/kernel/decision.h"
 
 namespace onnx2so::codegen {
 
@@ -12,11 +13,11 @@ namespace onnx2so::codegen {
 /// lie side by side along its contiguous axis make a line, and are computed in vectors.
 class BlockLines {
  public:
-  /// Gives nothing if a block spans the contiguous axis, or only part of a line may fall back.
-  static std::optional<BlockLines> of(const Stage& stage);
+  static ir::Decision<BlockLines> of(const ir::Stage& stage);
 
   /// How many lines there are along each of the other axes, in storage order.
   ir::Shape counts() const;
+  int64_t blockSize() const { return product(block_).value(); }
   /// A rough count of the vector instructions of one line, if each element takes `extra` more.
   ir::Index cost(const ir::Target& target, int64_t extra) const;
 
@@ -24,13 +25,13 @@ class BlockLines {
   void emit(ElementEmitter& emitter, const ir::Point& line, const Sink& sink) const;
 
  private:
-  BlockLines(const Stage& stage, ir::Shape block);
+  BlockLines(const ir::Stage& stage, ir::Shape block);
 
   void emitFastLine(ElementEmitter& emitter, ir::Point corner, const Sink& sink) const;
   void emitSlowLine(ElementEmitter& emitter, ir::Point point, size_t level, const Sink& sink) const;
   void emitBlock(ElementEmitter& emitter, const ir::Point& corner, const Sink& sink) const;
 
-  const Stage* stage_;
+  const ir::Stage* stage_;
   /// The stage's, without its fallback.
   ir::Scalar body_;
   ir::Shape block_;

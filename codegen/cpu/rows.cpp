@@ -6,12 +6,14 @@
 //     for row:  m = max(x[row, :]);  e[:] = exp(x[row, :] - m);  s = sum(e[:])
 //               for column:  y[row, column] = e[column] / s
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "codegen/cpu/schedules.h"
+#include "codegen/cpu/tasks.h"
 #include "codegen/lower/element_emitter.h"
 #include "codegen/lower/lanes.h"
-#include "codegen/lower/tasks.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
@@ -19,181 +21,192 @@ namespace {
 
 using namespace ir;
 
-/// A unit of work is long enough to hide the divisions that find its place.
-constexpr int64_t kCyclesPerUnit = 2000;
+/// A work item is long enough to hide the divisions that find its place.
+constexpr int64_t kCyclesPerItem = 2000;
 /// Elements that a row of gathers may span before they push each other out of L1.
 constexpr int64_t kFarApart = 4096;
 
-class RowSchedule {
- public:
-  RowSchedule(const KernelForm& form, const Target& target)
-      : emitter_(form, target),
-        shape_(form.result().shape),
-        values_(form.values),
-        offset_(form.result().offsetOf(axesOf(shape_))),
-        order_(form.result().storageOrder()) {
-    std::erase_if(order_, [&](int axis) { return shape_[axis] == 1; });
-    while (form.stages.empty() && values_.size() == 1 && order_.size() > 1 && mergeInnerAxes()) {
-    }
-    if (!order_.empty() && prefersLanesAlong(order_.back())) {
-      vectorAxis_ = order_.back();
-      widths_ = widthsFor(form, target, values_[0], axis(vectorAxis_));
-      if (form.stages.empty()) interchangeForTranspose();
-    }
-    const auto others = std::ranges::stable_partition(order_, [&](int a) { return isRowAxis(a); });
-    rowAxes_ = others.begin() - order_.begin();
+struct RowPlan {
+  /// Those of the result, perhaps with inner axes merged. The first value decides the loops.
+  Shape shape;
+  std::vector<Scalar> values;
+  Index offset;
+  /// The axes that have a loop, outermost first. The first `rowAxes` may be cut into work items.
+  std::vector<int> order;
+  size_t rowAxes = 0;
+  /// The axis of the lanes, unless the reductions have those, and the widths of its vectors.
+  int vectorAxis = -1;
+  std::vector<int> widths{1};
+
+  Index axis(int which) const { return Index::axis(which, shape[which]); }
+};
+
+/// Makes one long axis of the two innermost, if every access runs straight through both.
+bool mergeInnerAxes(const KernelForm& form, RowPlan& plan) {
+  const int outer = plan.order.rbegin()[1], inner = plan.order.back();
+  Shape shape = plan.shape;
+  shape[inner] = shape[outer] * shape[inner];
+  shape[outer] = 1;
+  Point point = axesOf(shape);
+  const Index both = point[inner];
+  point[outer] = floorDiv(both, plan.shape[inner]);
+  point[inner] = mod(both, plan.shape[inner]);
+
+  const Scalar value = at(plan.values[0], point);
+  const Index offset = at(plan.offset, point);
+  bool isStraight = strideOf(offset, both).has_value();
+  forEachPart(value, [&](Scalar part) {
+    if (!part.arguments().empty() || !part.dependsOn(both)) return;
+    isStraight &= part.kind() == Scalar::Kind::Load && strideOf(form.offsetOf(part), both);
+  });
+  if (!isStraight) return false;
+  std::tie(plan.shape, plan.values[0], plan.offset) = std::tie(shape, value, offset);
+  plan.order.erase(plan.order.end() - 2);
+  return true;
+}
+
+/// Where the lanes gather from far apart, the loop that runs along those cache lines goes
+/// innermost, and a vector is widened to a line, so that each line is fetched only once.
+void interchangeForTranspose(const KernelForm& form, RowPlan& plan) {
+  auto& [shape, values, offset, order, rowAxes, vectorAxis, widths] = plan;
+  const int64_t line = loop::kLineBytes / byteSize(form.result().element);
+  const auto strideAlong = [&](Scalar load, int which) {
+    return nominal(strideOf(form.offsetOf(load), plan.axis(which)).value_or(0));
+  };
+  for (const Scalar load : loadsOf(values[0])) {
+    if (strideAlong(load, vectorAxis) * nominal(shape[vectorAxis]) < kFarApart) continue;
+    const auto along =
+        std::ranges::find_if(order, [&](int a) { return strideAlong(load, a) == 1; });
+    if (along == order.end() || *along == vectorAxis || nominal(shape[*along]) < line) continue;
+    std::rotate(along, along + 1, order.end());
+    if (widths.front() < line && line <= 2 * widths.front())
+      widths.insert(widths.begin(), static_cast<int>(line));
+    return;
+  }
+}
+
+/// Whether the reduction that `load` reads would have to gather if the lanes went along `axis` of
+/// the result, and so had better use them itself.
+bool wouldGather(const KernelForm& form, const VectorUnit& vectors, Scalar load, Index axis) {
+  const Stage& stage = *form.stageOf(load);
+  if (!load.dependsOn(axis) || stage.anchor != Anchor::Row) return false;
+  // The reduction's own axes are moved out of the way of the result's.
+  const Scalar step = form.stepOf(load, axesOf(stage.extents, form.result().rank()));
+  return !loadsWhole(form, step, axis, vectors.lanesOf(load.type()));
+}
+
+RowPlan planRows(const KernelForm& form, const VectorUnit& vectors) {
+  const TensorType& result = form.result();
+  RowPlan plan{result.shape, form.values, result.offsetOf(axesOf(result.shape)),
+               result.storageOrder()};
+  std::erase_if(plan.order, [&](int axis) { return plan.shape[axis] == 1; });
+  const bool mayMerge = form.stages.empty() && form.values.size() == 1;
+  while (mayMerge && plan.order.size() > 1 && mergeInnerAxes(form, plan)) {
   }
 
-  /// A unit is a point of the loops outside `cut`, and a chunk of that loop.
+  std::vector<Scalar> reductions = loadsOf(plan.values[0]);
+  std::erase_if(reductions, [&](Scalar load) { return form.stageOf(load) == nullptr; });
+  const auto gathers = [&](Scalar load) {
+    return wouldGather(form, vectors, load, plan.axis(plan.order.back()));
+  };
+  if (!plan.order.empty() && std::ranges::none_of(reductions, gathers)) {
+    plan.vectorAxis = plan.order.back();
+    plan.widths = widthsFor(form, vectors, plan.values[0], plan.axis(plan.vectorAxis));
+    if (form.stages.empty()) interchangeForTranspose(form, plan);
+  }
+
+  const auto isRowAxis = [&](int which) {
+    const auto moves = [&](Scalar load) { return load.dependsOn(plan.axis(which)); };
+    return reductions.empty() || std::ranges::any_of(reductions, moves);
+  };
+  plan.rowAxes = std::ranges::stable_partition(plan.order, isRowAxis).begin() - plan.order.begin();
+  return plan;
+}
+
+std::string describe(const KernelForm& form, const RowPlan& plan) {
+  const std::string loops = fmt::format("loops over the axes [{}]", fmt::join(plan.order, ", "));
+  if (plan.vectorAxis < 0)
+    return loops + (form.stages.empty() ? "" : ", vectors along the reductions");
+  const bool isWhole = loadsWhole(form, plan.values[0], plan.axis(plan.vectorAxis), plan.widths[0]);
+  return fmt::format("{}, vectors of {} along axis {}{}", loops, plan.widths[0], plan.vectorAxis,
+                     isWhole ? "" : ", gathered");
+}
+
+class RowSchedule {
+ public:
+  RowSchedule(const KernelForm& form, const RowPlan& plan, const VectorUnit& vectors)
+      : emitter_(form, vectors), plan_(plan) {}
+
+  /// A work item is a point of the loops outside `cut`, and a chunk of that loop.
   loop::Program run() {
     loop::Builder& builder = emitter_.builder();
-    const Index nonEmpty = min(product(shape_), 1);
-    if (rowAxes_ == 0) {
-      return forEachUnit(builder, {nonEmpty}, 1,
-                         [&](const Point&) { emitFrom(0, axesOf(shape_)); });
-    }
-    size_t cut = rowAxes_ - 1;
-    while (cut > 0 && nominal(cyclesOf(cut, shape_[order_[cut]])) < kCyclesPerUnit) --cut;
-    const Index extent = shape_[order_[cut]];
-    const int64_t step = order_[cut] == vectorAxis_ ? widths_.front() : 1;
-    const int64_t chunk =
-        step *
-        std::max<int64_t>(kCyclesPerUnit / std::max<int64_t>(nominal(cyclesOf(cut, step)), 1), 1);
+    const Index nonEmpty = min(product(plan_.shape), 1);
+    if (plan_.rowAxes == 0)
+      return parallelFor(builder, {nonEmpty}, 1,
+                         [&](const Point&) { emitFrom(0, axesOf(plan_.shape)); });
 
-    Shape units{nonEmpty};
-    for (size_t level = 0; level < cut; ++level) units.push_back(shape_[order_[level]]);
-    units.push_back(ceilDiv(extent, chunk));
-    return forEachUnit(builder, units, cyclesOf(cut, min(extent, chunk)), [&](const Point& unit) {
-      Point point = axesOf(shape_);
-      for (size_t level = 0; level < cut; ++level) point[order_[level]] = unit[level + 1];
-      const Index begin = unit.back() * chunk;
+    size_t cut = plan_.rowAxes - 1;
+    while (cut > 0 && nominal(cyclesOf(cut, extentAt(cut))) < kCyclesPerItem) --cut;
+    const Index extent = extentAt(cut);
+    const int64_t step = plan_.order[cut] == plan_.vectorAxis ? plan_.widths.front() : 1;
+    const int64_t perStep = std::max<int64_t>(nominal(cyclesOf(cut, step)), 1);
+    const int64_t chunk = step * std::max<int64_t>(kCyclesPerItem / perStep, 1);
+
+    Shape grid{nonEmpty};
+    for (size_t level = 0; level < cut; ++level) grid.push_back(extentAt(level));
+    grid.push_back(ceilDiv(extent, chunk));
+    return parallelFor(builder, grid, cyclesOf(cut, min(extent, chunk)), [&](const Point& item) {
+      Point point = axesOf(plan_.shape);
+      for (size_t level = 0; level < cut; ++level) point[plan_.order[level]] = item[level + 1];
+      const Index begin = item.back() * chunk;
       emitLoop(cut, begin, min(begin + chunk, extent), point);
     });
   }
 
  private:
-  const KernelForm& form() const { return emitter_.form(); }
-  Index axis(int which) const { return Index::axis(which, shape_[which]); }
-
-  /// Makes one long axis of the two innermost, if every access runs straight through both.
-  bool mergeInnerAxes() {
-    const int outer = order_[order_.size() - 2], inner = order_.back();
-    Shape shape = shape_;
-    shape[inner] = shape[outer] * shape[inner];
-    shape[outer] = 1;
-    Point point = axesOf(shape);
-    const Index both = point[inner];
-    point[outer] = floorDiv(both, shape_[inner]);
-    point[inner] = mod(both, shape_[inner]);
-    const Scalar value = at(values_[0], point);
-    const Index offset = at(offset_, point);
-    bool isStraight = strideOf(offset, both).has_value();
-    forEachPart(value, [&](Scalar part) {
-      if (!part.arguments().empty() || !part.dependsOn(both)) return;
-      isStraight &= part.kind() == Scalar::Kind::Load && strideOf(form().offsetOf(part), both);
-    });
-    if (!isStraight) return false;
-    std::tie(shape_, values_[0], offset_) = std::tie(shape, value, offset);
-    order_.erase(order_.end() - 2);
-    return true;
-  }
-
-  /// Where the lanes gather from far apart, the loop that runs along those cache lines goes
-  /// innermost, and a vector is widened to a line, so that each line is fetched only once.
-  void interchangeForTranspose() {
-    const int64_t line = loop::kLineBytes / byteSize(form().result().element);
-    const auto strideAlong = [&](Scalar load, int which) {
-      return nominal(strideOf(form().offsetOf(load), axis(which)).value_or(0));
-    };
-    for (const Scalar load : loadsOf(values_[0])) {
-      if (strideAlong(load, vectorAxis_) * nominal(shape_[vectorAxis_]) < kFarApart) continue;
-      const auto along =
-          std::ranges::find_if(order_, [&](int a) { return strideAlong(load, a) == 1; });
-      if (along == order_.end() || *along == vectorAxis_ || nominal(shape_[*along]) < line)
-        continue;
-      std::rotate(along, along + 1, order_.end());
-      if (widths_.front() < line && line <= 2 * widths_.front())
-        widths_.insert(widths_.begin(), static_cast<int>(line));
-      return;
-    }
-  }
-
-  std::vector<Scalar> stageLoads() const {
-    std::vector<Scalar> loads = loadsOf(values_[0]);
-    std::erase_if(loads, [&](Scalar load) { return form().stageOf(load) == nullptr; });
-    return loads;
-  }
-
-  bool isRowAxis(int which) const {
-    const std::vector<Scalar> loads = stageLoads();
-    return loads.empty() ||
-           std::ranges::any_of(loads, [&](Scalar load) { return load.dependsOn(axis(which)); });
-  }
-
-  /// False if a reduction would have to gather, and so had better use the lanes itself.
-  bool prefersLanesAlong(int which) const {
-    return std::ranges::all_of(stageLoads(), [&](Scalar load) {
-      const Stage& stage = *form().stageOf(load);
-      if (!load.dependsOn(axis(which)) || stage.anchor != Anchor::Row) return true;
-      // The reduction's own axes are moved out of the way of the result's.
-      Point point = load.subscripts();
-      std::ranges::copy(axesOf(stage.extents, form().result().rank()), std::back_inserter(point));
-      return loadsWhole(form(), at(stage.body, point), axis(which),
-                        nativeWidth(emitter_.target(), load.type()));
-    });
-  }
+  Index extentAt(size_t level) const { return plan_.shape[plan_.order[level]]; }
 
   /// The time for `steps` iterations of the loop at `level`, which is over a row axis.
   Index cyclesOf(size_t level, Index steps) const {
-    Index rows = steps, perRow = costOf(values_[0]);
-    for (size_t k = level + 1; k < order_.size(); ++k) {
-      Index& count = k < rowAxes_ ? rows : perRow;
-      count = count * shape_[order_[k]];
+    Index rows = steps, perRow = costOf(plan_.values[0]);
+    for (size_t k = level + 1; k < plan_.order.size(); ++k) {
+      Index& count = k < plan_.rowAxes ? rows : perRow;
+      count = count * extentAt(k);
     }
-    for (const Stage& stage : form().stages) {
+    for (const Stage& stage : emitter_.form().stages)
       perRow = perRow + product(stage.extents) * costOf(stage.body);
-    }
-    return ceilDiv(rows * perRow, nativeWidth(emitter_.target(), DType::F32));
+    return ceilDiv(rows * perRow, emitter_.vectors().lanesOf(DType::F32));
   }
 
   void emitFrom(size_t level, const Point& point) {
-    if (level < order_.size()) {
-      emitLoop(level, 0, shape_[order_[level]], point);
-    } else {
-      emitter_.storeResults(at(offset_, point), values_, point);
-    }
+    if (level < plan_.order.size()) return emitLoop(level, 0, extentAt(level), point);
+    emitter_.storeResults(at(plan_.offset, point), plan_.values, point);
   }
 
   void emitLoop(size_t level, Index begin, Index end, Point point) {
-    const int which = order_[level];
-    const bool isWholeRow = level == rowAxes_ && level + 1 == order_.size();
-    if (isWholeRow && which == vectorAxis_)
-      emitter_.keepCostlyParts(at(values_[0], point), axis(which));
-    emitter_.hoist(at(values_[0], point));
-    forEachVector(emitter_.builder(), begin, end, shape_[which],
-                  which == vectorAxis_ ? widths_ : std::vector{1}, [&](Index subscript, int) {
+    const int which = plan_.order[level];
+    const bool hasLanes = which == plan_.vectorAxis;
+    const bool isWholeRow = level == plan_.rowAxes && level + 1 == plan_.order.size();
+    if (isWholeRow && hasLanes)
+      emitter_.keepCostlyParts(at(plan_.values[0], point), plan_.axis(which));
+    emitter_.hoist(at(plan_.values[0], point));
+    forEachVector(emitter_.builder(), begin, end, extentAt(level),
+                  hasLanes ? plan_.widths : std::vector{1}, [&](Index subscript, int) {
                     point[which] = subscript;
-                    emitter_.recall(subscript, shape_[which]);
+                    emitter_.recall(subscript, extentAt(level));
                     emitFrom(level + 1, point);
                   });
   }
 
   ElementEmitter emitter_;
-  Shape shape_;
-  /// The first decides the loops.
-  std::vector<Scalar> values_;
-  Index offset_;
-  /// The axes that have a loop, outermost first. The first `rowAxes_` may be cut into tasks.
-  std::vector<int> order_;
-  size_t rowAxes_ = 0;
-  int vectorAxis_ = -1;
-  std::vector<int> widths_{1};
+  const RowPlan& plan_;
 };
 
 }  // namespace
 
-loop::Program scheduleRows(const KernelForm& form, const Target& target) {
-  return RowSchedule(form, target).run();
+Variant scheduleRows(const KernelForm& form, const Target& target) {
+  const RowPlan plan = planRows(form, target.vectors);
+  return {RowSchedule(form, plan, target.vectors).run(), describe(form, plan)};
 }
 
 }  // namespace onnx2so::codegen

@@ -1,35 +1,40 @@
 #pragma once
 
-#include <optional>
+#include <vector>
 
-#include "codegen/loop/program.h"
-#include "codegen/lower/kernel_form.h"
-#include "ir/target.h"
+#include "codegen/lower/variant.h"
+#include "ir/kernel/kind.h"
+#include "ir/target/target.h"
 
-/// There is no search: tile sizes come from the registers and the caches. Each schedule writes
-/// every element once, after it has read all that it needs at that place, so a result may lie over
-/// an operand. The order of a sum depends only on the dimensions, never on the threads.
+/// The CPU's schedules, one for each kind of kernel. Each first makes a plan, a plain value, from
+/// the registers and the caches, and then emits the loops that follow it. There is no search.
+///
+/// Each writes every element once, after it has read all that it needs at that place, so a result
+/// may lie over an operand. The order of a sum depends only on the dimensions, never on the
+/// threads.
 namespace onnx2so::codegen {
 
-/// Matmul and convolution, in register tiles. Gives nothing if the stage is no plain product.
-std::optional<loop::Program> scheduleContraction(const KernelForm& form, const TiledForm& tiled,
-                                                 const ir::Target& target);
+using Choice = VariantChoice<Variant>;
+using Schedule = ir::Decision<std::vector<Variant>>;
 
-/// Two contractions, and a softmax or the like between them. Gives nothing for any other kernel.
-std::optional<loop::Program> scheduleAttention(const KernelForm& form, const ir::Target& target);
+Schedule schedule(const ir::KernelForm& form, const ir::KernelKind& kind, const ir::Target& target);
 
-/// Winograd's two transforms and the matmul between them. Gives nothing for any other kernel.
-std::optional<loop::Program> scheduleWinogradConv(const KernelForm& form, const ir::Target& target);
-
-/// Pooling and depthwise convolution. Gives nothing unless the channels are contiguous.
-std::optional<loop::Program> scheduleWindow(const KernelForm& form, const TiledForm& tiled,
-                                            const ir::Target& target);
-
-/// A map in blocks, each unrolled. Gives nothing if a block spans the contiguous axis.
-std::optional<loop::Program> scheduleBlocks(const KernelForm& form, const TiledForm& tiled,
-                                            const ir::Target& target);
-
-/// Any kernel: elementwise work, copies, and reductions over rows.
-loop::Program scheduleRows(const KernelForm& form, const ir::Target& target);
+Schedule scheduleGemm(const ir::KernelForm& form, const ir::kind::Gemm& gemm,
+                      const ir::Target& target);
+Schedule scheduleAttention(const ir::KernelForm& form, const ir::kind::Attention& attention,
+                           const ir::Target& target);
+/// Its variant for up to kFewQueries.
+Variant scheduleFewQueries(const ir::KernelForm& form, const ir::kind::Attention& attention,
+                           const ir::Target& target);
+inline constexpr int64_t kFewQueries = 3;
+Schedule scheduleWinograd(const ir::KernelForm& form, const ir::WinogradForm& winograd,
+                          const ir::Target& target);
+Schedule scheduleWindow(const ir::KernelForm& form, const ir::TiledForm& tiled,
+                        const ir::Target& target);
+Schedule scheduleTransform(const ir::KernelForm& form, const ir::TiledForm& tiled,
+                           const ir::Target& target);
+/// It takes any form but a serial program's.
+Variant scheduleRows(const ir::KernelForm& form, const ir::Target& target);
+Variant scheduleSerial(const ir::KernelForm& form, const ir::Target& target);
 
 }  // namespace onnx2so::codegen

@@ -11,16 +11,16 @@ using ir::Index;
 /// Bounds the code for a kernel that does very little with each element.
 constexpr int64_t kMaxLinesAtOnce = 32;
 
-Streams::Streams(ElementEmitter& emitter, const std::vector<ir::Scalar>& inputs,
-                 const Progress& from, Index steps)
+Streams::Streams(ElementEmitter& emitter, const ir::Caches& caches,
+                 const std::vector<ir::Scalar>& inputs, const Progress& from, Index steps)
     : builder_(&emitter.builder()) {
-  const KernelForm& form = emitter.form();
+  const ir::KernelForm& form = emitter.form();
   for (int k = 0; k < std::ssize(form.buffers); ++k) {
     const ir::TensorType& type = form.buffers[k];
     const Index count = type.elementCount();
     const bool isStreamed = count == form.result().elementCount() ||
                             std::ranges::count(inputs, k, &ir::Scalar::operand) > 0;
-    if (!isStreamed || provablyLessEqual(type.storedBytes(), emitter.target().l2Bytes)) continue;
+    if (!isStreamed || provablyLessEqual(type.storedBytes(), caches.l2)) continue;
     const Index start = builder_->let(floorDiv(from.done * count, from.all), INT64_MAX);
     streams_.push_back(
         {{k, loop::memoryTypeOf(type.element), start}, nominal(ceilDiv(count, max(steps, 1)))});

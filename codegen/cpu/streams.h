@@ -6,9 +6,9 @@
 
 namespace onnx2so::codegen {
 
-/// Prefetches, evenly over a unit's steps, what a later unit will need of the large tensors that a
-/// kernel goes through from start to end. A kernel touches each in several places at once, which
-/// hardware foresees poorly.
+/// Prefetches, evenly over a work item's steps, what a later item will need of the large tensors
+/// that a kernel goes through from start to end. A kernel touches each in several places at once,
+/// which hardware foresees poorly.
 class Streams {
  public:
   /// The point `done / all` of a kernel's work.
@@ -20,10 +20,10 @@ class Streams {
   Streams() = default;
   /// The result, what has its size, and the buffers among `inputs`, from `from` on. The whole
   /// kernel has `steps`.
-  Streams(ElementEmitter& emitter, const std::vector<ir::Scalar>& inputs, const Progress& from,
-          ir::Index steps);
+  Streams(ElementEmitter& emitter, const ir::Caches& caches, const std::vector<ir::Scalar>& inputs,
+          const Progress& from, ir::Index steps);
 
-  /// The share of `count` steps of the unit, from `step` on.
+  /// The share of `count` steps of the item, from `step` on.
   void prefetch(ir::Index step, int64_t count) const;
 
  private:

@@ -1,5 +1,9 @@
 // Pooling and depthwise convolution, with the lanes along the channels.
 //
+//     for output row:                      a work item
+//       for tile of columns, for vector of channels:
+//         for row of taps, for tap in it:  accumulate
+//
 // A tile is a few neighbouring columns of one vector of channels. The taps along the row are
 // unrolled, so each input is loaded once for all the columns whose windows hold it:
 //
@@ -11,13 +15,15 @@
 // A row of taps that lies in the padding is skipped by one test. Along the row, tiles clear of the
 // border test nothing, and those on it are specialised where the width is known.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/streams.h"
+#include "codegen/cpu/tasks.h"
 #include "codegen/lower/element_emitter.h"
 #include "codegen/lower/lanes.h"
-#include "codegen/lower/tasks.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
@@ -31,12 +37,14 @@ constexpr int64_t kMaxTile = 8;
 /// With more tiles than this on the border, they share the code that tests each tap.
 constexpr size_t kMaxSpecialisedTiles = 4;
 
-struct Geometry {
+struct WindowPlan {
   /// Axes of the stage.
   int channel, column;
   std::vector<int> outer;
   /// The axis of the reduction that is unrolled.
   int tap;
+  /// How many columns are accumulated at once.
+  int64_t tile;
 };
 
 /// The widest tile, if need be a little narrower so that it divides the row.
@@ -51,16 +59,17 @@ int64_t tileFor(Index columns) {
 class WindowSchedule {
  public:
   WindowSchedule(const KernelForm& form, const TiledForm& tiled, const Target& target,
-                 Geometry geometry)
-      : emitter_(form, target),
+                 const WindowPlan& plan)
+      : emitter_(form, target.vectors),
         tiled_(tiled),
         stage_(*tiled.stage),
-        geometry_(std::move(geometry)),
-        columns_(stage_.type.shape[geometry_.column]),
-        taps_(stage_.extents[geometry_.tap].value()),
-        tile_(tileFor(columns_)) {
-    const Index column = Index::axis(geometry_.column, columns_);
-    const Index tap = Index::axis(stage_.type.rank() + geometry_.tap, taps_);
+        caches_(target.caches),
+        plan_(plan),
+        columns_(stage_.type.shape[plan_.column]),
+        taps_(stage_.extents[plan_.tap].value()),
+        tile_(plan.tile) {
+    const Index column = Index::axis(plan_.column, columns_);
+    const Index tap = Index::axis(stage_.type.rank() + plan_.tap, taps_);
     for (const Index condition : tiled.conditions) {
       const bool alongRow = condition.dependsOn(column) || condition.dependsOn(tap);
       (alongRow ? columnConditions_ : rowConditions_).push_back(condition);
@@ -68,17 +77,17 @@ class WindowSchedule {
   }
 
   loop::Program run() {
-    Shape units;
-    for (const int axis : geometry_.outer) units.push_back(stage_.type.shape[axis]);
+    Shape grid;
+    for (const int axis : plan_.outer) grid.push_back(stage_.type.shape[axis]);
     const Index perElement = product(stage_.extents) + costOf(tiled_.epilogues);
     const Index cycles = floorDiv(columns_ * channels() * perElement, 2 * width());
-    return forEachUnit(builder(), units, cycles, [&](const Point& unit) {
+    return parallelFor(builder(), grid, cycles, [&](const Point& item) {
       point_ = axesOf(stage_.type.shape);
       std::ranges::copy(axesOf(stage_.extents, stage_.type.rank()), std::back_inserter(point_));
-      for (size_t k = 0; k < unit.size(); ++k) point_[geometry_.outer[k]] = unit[k];
+      for (size_t k = 0; k < item.size(); ++k) point_[plan_.outer[k]] = item[k];
       // The next row's window reaches about half its size further.
-      const Index ahead = linearize(unit, units) + 1 + taps_ / 2;
-      streams_ = Streams(emitter_, loadsOf(tiled_.input), {ahead, product(units)},
+      const Index ahead = linearize(item, grid) + 1 + taps_ / 2;
+      streams_ = Streams(emitter_, caches_, loadsOf(tiled_.input), {ahead, product(grid)},
                          stage_.type.elementCount());
       if (!emitKnownRow()) emitAnyRow();
     });
@@ -88,13 +97,13 @@ class WindowSchedule {
   enum class Border : uint8_t { Clear, Possible };
 
   loop::Builder& builder() { return emitter_.builder(); }
-  Index channels() const { return stage_.type.shape[geometry_.channel]; }
-  int width() const { return nativeWidth(emitter_.target(), stage_.type.element); }
+  Index channels() const { return stage_.type.shape[plan_.channel]; }
+  int width() const { return emitter_.vectors().lanesOf(stage_.type.element); }
 
   Point pointAt(Index column, Index tap) const {
     Point point = point_;
-    point[geometry_.column] = column;
-    point[stage_.type.rank() + geometry_.tap] = tap;
+    point[plan_.column] = column;
+    point[stage_.type.rank() + plan_.tap] = tap;
     return point;
   }
 
@@ -144,7 +153,7 @@ class WindowSchedule {
   void emitTile(Index first, int64_t count, Border border) {
     forEachVector(builder(), 0, channels(), channels(), {width(), 1},
                   [&](Index channel, int lanes) {
-                    point_[geometry_.channel] = channel;
+                    point_[plan_.channel] = channel;
                     if (lanes > 1) {
                       const Index done = first * channels() + (channel - laneAxis(lanes)) * count;
                       streams_.prefetch(done, count * lanes);
@@ -153,7 +162,7 @@ class WindowSchedule {
                     for (int64_t k = 0; k < count; ++k)
                       totals.emplace_back(emitter_.identityOf(stage_, lanes));
                     Shape looped = stage_.extents;
-                    looped[geometry_.tap] = 1;
+                    looped[plan_.tap] = 1;
                     builder().loops(looped, [&](const Point& taps) {
                       std::ranges::copy(taps, point_.begin() + stage_.type.rank());
                       emitter_.when(allOf(rowConditions_, point_),
@@ -182,7 +191,8 @@ class WindowSchedule {
   ElementEmitter emitter_;
   const TiledForm& tiled_;
   const Stage& stage_;
-  Geometry geometry_;
+  Caches caches_;
+  const WindowPlan& plan_;
   Index columns_;
   int64_t taps_;
   int64_t tile_;
@@ -192,47 +202,56 @@ class WindowSchedule {
   Streams streams_;
 };
 
-std::optional<Geometry> geometryOf(const TiledForm& tiled) {
+Decision<WindowPlan> planWindow(const TiledForm& tiled) {
   const Stage& stage = *tiled.stage;
+  if (accumulatorOf(stage.type.element) != stage.type.element)
+    return Declined{"it accumulates in a narrow type"};
   std::vector<int> order = stage.type.storageOrder();
   std::erase_if(order, [&](int axis) { return stage.type.shape[axis] == 1; });
-  if (order.size() < 2) return std::nullopt;
-  Geometry geometry{order.back(), order[order.size() - 2], {order.begin(), order.end() - 2}, -1};
-  const Point axes = axesOf(stage.type.shape), along = axesOf(stage.extents, stage.type.rank());
-  const Index column = axes[geometry.column];
+  if (order.size() < 2) return Declined{"its result has only one axis"};
+  WindowPlan plan{order.back(),
+                  order.rbegin()[1],
+                  {order.begin(), order.end() - 2},
+                  -1,
+                  tileFor(stage.type.shape[order.rbegin()[1]])};
 
+  const Point axes = axesOf(stage.type.shape), along = axesOf(stage.extents, stage.type.rank());
+  const Index column = axes[plan.column];
   for (const Scalar load : loadsOf(tiled.input)) {
     for (const Index subscript : load.subscripts()) {
       for (int k = 0; k < std::ssize(along); ++k) {
-        if (subscript.dependsOn(column) && subscript.dependsOn(along[k])) geometry.tap = k;
+        if (subscript.dependsOn(column) && subscript.dependsOn(along[k])) plan.tap = k;
       }
     }
   }
-  if (geometry.tap < 0 || !provablyLessEqual(stage.extents[geometry.tap], kMaxUnrolledTaps) ||
-      !stage.extents[geometry.tap].isConstant()) {
-    return std::nullopt;
-  }
+  if (plan.tap < 0)
+    return Declined{"it does not slide along the axis that lies next to the channels"};
+  if (stage.extents[plan.tap].constant().value_or(INT64_MAX) > kMaxUnrolledTaps)
+    return Declined{fmt::format("it may have over {} taps along a row", kMaxUnrolledTaps)};
+
   // A condition along the row must be linear, and may involve no loop that lies inside a tile.
   const auto isUsable = [&](Index condition) {
-    const Index tap = along[geometry.tap];
-    if (condition.dependsOn(axes[geometry.channel])) return false;
+    const Index tap = along[plan.tap];
+    if (condition.dependsOn(axes[plan.channel])) return false;
     if (!condition.dependsOn(column) && !condition.dependsOn(tap)) return true;
     const auto isOtherTap = [&](Index axis) { return axis != tap && condition.dependsOn(axis); };
     return strideOf(condition, column) && strideOf(condition, tap) &&
            std::ranges::none_of(along, isOtherTap);
   };
-  return std::ranges::all_of(tiled.conditions, isUsable) ? std::optional(geometry) : std::nullopt;
+  if (!std::ranges::all_of(tiled.conditions, isUsable))
+    return Declined{"its channels are not stored last, or its padding is irregular"};
+  return plan;
 }
 
 }  // namespace
 
-std::optional<loop::Program> scheduleWindow(const KernelForm& form, const TiledForm& tiled,
-                                            const Target& target) {
-  std::optional<Geometry> geometry = geometryOf(tiled);
-  if (!geometry || accumulatorOf(tiled.stage->type.element) != tiled.stage->type.element) {
-    return std::nullopt;
-  }
-  return WindowSchedule(form, tiled, target, std::move(*geometry)).run();
+Schedule scheduleWindow(const KernelForm& form, const TiledForm& tiled, const Target& target) {
+  const Decision<WindowPlan> plan = planWindow(tiled);
+  if (!plan) return Declined{plan.reason()};
+  const std::string text = fmt::format(
+      "tile of {} pixels x {} channels, {} taps unrolled", plan->tile,
+      target.vectors.lanesOf(tiled.stage->type.element), tiled.stage->extents[plan->tap].value());
+  return std::vector<Variant>{{WindowSchedule(form, tiled, target, *plan).run(), text}};
 }
 
 }  // namespace onnx2so::codegen

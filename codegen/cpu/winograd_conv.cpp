@@ -1,24 +1,28 @@
-// A matmul between two maps in blocks, as in Winograd's method. Each line of blocks, on either
-// side, is one row of each of the matmul's matrices, so a band of rows can go through all three in
-// cache:
+// A Winograd convolution (ir::WinogradForm). Each tile of the image is one row of each of the
+// matmul's matrices, so a block of rows can go through all three steps in the cache:
 //
-//     for band:
-//       for row:      inputs[:, row] = the first map
-//       for matrix:   products[matrix] = inputs[matrix] * weights[matrix]
-//       for row:      result = the second map of products[:, row], and then the epilogue
+//     for row block:   a work item
+//       for row:       inputs[:, row] = the input transform
+//       for matrix:    products[matrix] = inputs[matrix] * weights[matrix]
+//       for row:       result = the output transform of products[:, row], and then the epilogue
+//
+// The transformed tensors, which are over twice the size of the image, never reach memory. In
+// return each row block reads all the weights.
+
+#include <fmt/format.h>
 
 #include <algorithm>
 
 #include "codegen/cpu/blocks.h"
-#include "codegen/cpu/gemm/factors.h"
 #include "codegen/cpu/gemm/microkernel.h"
+#include "codegen/cpu/gemm/operands.h"
 #include "codegen/cpu/gemm/panel.h"
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/streams.h"
+#include "codegen/cpu/tasks.h"
 #include "codegen/lower/lanes.h"
-#include "codegen/lower/tasks.h"
 #include "ir/expr/substitution.h"
-#include "ir/kernel/winograd_conv.h"
+#include "ir/kernel/winograd.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -26,8 +30,8 @@ namespace {
 using namespace ir;
 using loop::Address;
 
-/// The rows of a band, of each matrix, in scratch.
-struct Band {
+/// A block of the rows of each matrix, in scratch.
+struct RowBlock {
   Address start;
   Index rowPitch, matrixPitch;
 
@@ -37,62 +41,76 @@ struct Band {
   }
 };
 
-class WinogradConvSchedule {
+struct WinogradPlan {
+  RegisterTile tile;
+  /// With those that fill the last panel.
+  Index columns;
+  int64_t blockRows;
+};
+
+WinogradPlan planWinograd(const Stage& matmul, const Operands& operands, const Target& target) {
+  const Shape& shape = matmul.type.shape;
+  const RegisterTile tile =
+      registerTileFor(target, *operands.instruction, matmul.type.element, shape.back());
+  const Index columns = ceilDiv(shape.back(), tile.columns()) * tile.columns();
+  const Index bytes = product(std::span(shape).first(shape.size() - 2)) * matmul.extents[0] *
+                      columns * byteSize(operands.weight.type());
+  // Weights that come from beyond L2 are worth more rows.
+  const int64_t tiles = nominal(bytes) <= target.caches.l2 * 3 / 4 ? 2 : 4;
+  return {tile, columns, tile.rows * evenShare(ceilDiv(shape.rbegin()[1], tile.rows), tiles)};
+}
+
+class WinogradSchedule {
  public:
-  WinogradConvSchedule(const KernelForm& form, const TiledForm& output, Factors factors,
-                       BlockLines before, BlockLines after, const Target& target)
-      : emitter_(form, target),
-        output_(output),
-        product_(*form.anchors()[1]),
-        factors_(std::move(factors)),
-        before_(std::move(before)),
-        after_(std::move(after)),
+  WinogradSchedule(const KernelForm& form, const WinogradForm& winograd, const Operands& operands,
+                   const BlockLines& before, const BlockLines& after, const WinogradPlan& plan,
+                   const Target& target)
+      : emitter_(form, target.vectors),
+        target_(target),
+        output_(winograd.after),
+        matmul_(*winograd.matmul),
+        operands_(operands),
+        before_(before),
+        after_(after),
         matrices_(shape().begin(), shape().end() - 2),
         rows_(shape()[matrices_.size()]),
-        depth_(product_.extents[0]),
-        tile_(registerTileFor(target, product_.type.element, shape().back(), factors_.products)),
-        columns_(ceilDiv(shape().back(), tile_.columns()) * tile_.columns()),
-        bandRows_(tile_.rows * chooseTilesPerBand()),
-        inputs_(allocateBand(factors_.input.type(), depth_)),
-        products_(allocateBand(product_.type.element, columns_)) {}
+        depth_(matmul_.extents[0]),
+        tile_(plan.tile),
+        columns_(plan.columns),
+        blockRows_(plan.blockRows),
+        inputs_(allocateBlock(operands_.input.type(), depth_)),
+        products_(allocateBlock(matmul_.type.element, columns_)) {}
 
   loop::Program run() {
-    const Target& target = emitter_.target();
-    const Index perRow = before_.cost(target, 1) + after_.cost(target, costOf(output_.epilogues)) +
+    const Index perRow = before_.cost(target_, 1) +
+                         after_.cost(target_, costOf(output_.epilogues)) +
                          product(matrices_) * depth_ * floorDiv(columns_, tile_.width);
-    return forEachUnit(builder(), {ceilDiv(rows_, bandRows_)}, floorDiv(perRow * bandRows_, 2),
-                       [&](const Point& band) { emitBand(band[0] * bandRows_); });
+    return parallelFor(builder(), {ceilDiv(rows_, blockRows_)}, floorDiv(perRow * blockRows_, 2),
+                       [&](const Point& block) { emitRowBlock(block[0] * blockRows_); });
   }
 
  private:
   loop::Builder& builder() { return emitter_.builder(); }
-  const Shape& shape() const { return product_.type.shape; }
+  const Shape& shape() const { return matmul_.type.shape; }
   Index panels() const { return floorDiv(columns_, tile_.columns()); }
-  Index steps() const { return floorDiv(depth_, tile_.products); }
+  Index steps() const { return floorDiv(depth_, tile_.depth()); }
   Index stepsPerTile() const { return product(matrices_) * panels() * steps(); }
   Index matrixAt(const Point& point) const {
     return linearize(std::span(point).first(matrices_.size()), matrices_);
   }
 
-  /// Weights that come from beyond L2 are worth more rows.
-  int64_t chooseTilesPerBand() const {
-    const Index bytes = product(matrices_) * depth_ * columns_ * byteSize(factors_.weight.type());
-    const bool staysInCache = nominal(bytes) <= emitter_.target().l2Bytes * 3 / 4;
-    return evenShare(ceilDiv(rows_, tile_.rows), staysInCache ? 2 : 4);
-  }
-
   /// One more line for each matrix keeps the elements of a block out of each other's cache sets.
-  Band allocateBand(DType type, Index columns) {
+  RowBlock allocateBlock(DType type, Index columns) {
     const int64_t line = loop::kLineBytes / byteSize(type);
-    const Index pitch = (ceilDiv(columns * bandRows_, 2 * line) * 2 + 1) * line;
+    const Index pitch = (ceilDiv(columns * blockRows_, 2 * line) * 2 + 1) * line;
     return {builder().allocate(type, pitch * product(matrices_)), columns, pitch};
   }
 
   /// The last row is repeated to fill the last register tile.
-  void emitBand(Index first) {
-    const Index count = builder().let(min(rows_ - first, bandRows_), bandRows_ + 1);
+  void emitRowBlock(Index first) {
+    const Index count = builder().let(min(rows_ - first, blockRows_), blockRows_ + 1);
     const Index tiles = ceilDiv(count, tile_.rows);
-    builder().loop(0, tiles * tile_.rows, bandRows_, [&](Index row) {
+    builder().loop(0, tiles * tile_.rows, blockRows_, [&](Index row) {
       before_.emit(emitter_, lineOf(before_, min(first + row, rows_ - 1)),
                    [&](const Point& point, loop::Value element) {
                      const int lanes = widthOf(laneAmong(point.back().variables()));
@@ -101,22 +119,22 @@ class WinogradConvSchedule {
                    });
     });
     // All that the maps touch at once lies within two runs of lines.
-    const Streams streams(emitter_, loadsOf(emitter_.form().anchors()[0]->body),
+    const Streams streams(emitter_, target_.caches, loadsOf(emitter_.form().anchors()[0]->body),
                           {first + 2 * after_.counts().back(), rows_},
                           floorDiv(rows_ * stepsPerTile(), tile_.rows));
     builder().loops(matrices_, [&](const Point& matrix) { multiply(matrix, tiles, streams); });
-    builder().loop(0, count, bandRows_, [&](Index row) {
-      supply(product_, products_, row);
+    builder().loop(0, count, blockRows_, [&](Index row) {
+      supply(matmul_, products_, row);
       supply(*emitter_.form().anchors()[0], inputs_, row);
       after_.emit(emitter_, lineOf(after_, first + row),
                   [&](const Point& point, loop::Value y) { emitter_.finish(output_, point, {y}); });
     });
   }
 
-  /// Has the emitter take `stage` from one row of `band`.
-  void supply(const Stage& stage, const Band& band, Index row) {
-    emitter_.supply(stage, [this, band, row](const Point& point) {
-      return builder().load(band.at(matrixAt(point), row, point.back()),
+  /// Has the emitter take `stage` from one row of `block`.
+  void supply(const Stage& stage, const RowBlock& block, Index row) {
+    emitter_.supply(stage, [this, block, row](const Point& point) {
+      return builder().load(block.at(matrixAt(point), row, point.back()),
                             widthOf(laneAmong(point.back().variables())));
     });
   }
@@ -129,28 +147,28 @@ class WinogradConvSchedule {
   }
 
   void multiply(const Point& matrix, Index tiles, const Streams& streams) {
-    const Index k = Index::axis(product_.type.rank(), depth_), column = axesOf(shape()).back();
+    const Index k = Index::axis(matmul_.type.rank(), depth_), column = axesOf(shape()).back();
     Point point = matrix;
     point.insert(point.end(), {0, column, k});
-    const ComputedMatrix weights{at(factors_.weight, point), k, depth_, column, columns_};
+    const ComputedMatrix weights{at(operands_.weight, point), k, depth_, column, columns_};
     const Index number = matrixAt(matrix);
 
     builder().loop(panels(), [&](Index panel) {
       const auto columnOf = [&](int v) { return panel * tile_.columns() + v * tile_.width; };
-      builder().loop(0, tiles, bandRows_ / tile_.rows, [&](Index tile) {
+      builder().loop(0, tiles, blockRows_ / tile_.rows, [&](Index tile) {
         const auto rowOf = [&](int r) { return tile * tile_.rows + r; };
         const Index done = ((number * panels() + panel) * tiles + tile) * steps();
-        Microkernel sums(builder(), tile_, tile_.rows, product_.type.element);
+        Microkernel sums(builder(), tile_, tile_.rows, matmul_.type.element);
         sums.add(
             steps(),
             [&](int r, Index step) {
-              return builder().load(inputs_.at(number, rowOf(r), step * tile_.products),
-                                    tile_.products);
+              return builder().load(inputs_.at(number, rowOf(r), step * tile_.depth()),
+                                    tile_.depth());
             },
             [&](int v, Index step) {
               return emitter_.emit(weights.vectorAt(tile_, step, columnOf(v)));
             },
-            [&](Index step) { streams.prefetch(done + step, sums.stepsPerRound()); });
+            [&](Index step) { streams.prefetch(done + step, sums.unrolling()); });
         sums.forEach([&](int r, int v, loop::Value sum) {
           builder().store(products_.at(number, rowOf(r), columnOf(v)), sum);
         });
@@ -159,43 +177,35 @@ class WinogradConvSchedule {
   }
 
   ElementEmitter emitter_;
+  const Target& target_;
   const TiledForm& output_;
-  const Stage& product_;
-  Factors factors_;
-  BlockLines before_, after_;
+  const Stage& matmul_;
+  const Operands& operands_;
+  const BlockLines &before_, &after_;
   Shape matrices_;
   Index rows_, depth_;
   RegisterTile tile_;
-  /// With those that fill the last panel.
   Index columns_;
-  int64_t bandRows_;
-  Band inputs_, products_;
+  int64_t blockRows_;
+  RowBlock inputs_, products_;
 };
 
 }  // namespace
 
-std::optional<loop::Program> scheduleWinogradConv(const KernelForm& form, const Target& target) {
-  const std::optional<TiledForm> output = lastStageOf(form);
-  const std::vector<const Stage*> anchors = form.anchors();
-  if (!output || anchors.size() != 3) return std::nullopt;
-  const Stage &first = *anchors[0], &middle = *anchors[1], &last = *anchors[2];
-  if (first.anchor != Anchor::Block || middle.anchor != Anchor::Contraction ||
-      last.anchor != Anchor::Block || !middle.body.is(Arithmetic::Mul)) {
-    return std::nullopt;
-  }
-  const Factors factors =
-      factorsOf(form, middle, middle.body.argument(0), middle.body.argument(1), target);
-  std::vector<Scalar> products = loadsOf(withoutFallback(last.body));
-  std::erase_if(products, [&](Scalar load) { return form.stageOf(load) == nullptr; });
-  const auto isOfProduct = [&](Scalar load) { return form.stageOf(load) == &middle; };
-  if (form.stageOf(factors.input) != &first || factors.panels.empty() ||
-      !std::ranges::all_of(products, isOfProduct) ||
-      !goesRowByRow({first.type, first.body}, middle.type, {last.type, last.body}, products)) {
-    return std::nullopt;
-  }
-  const std::optional<BlockLines> before = BlockLines::of(first), after = BlockLines::of(last);
-  if (!before || !after) return std::nullopt;
-  return WinogradConvSchedule(form, *output, factors, *before, *after, target).run();
+Schedule scheduleWinograd(const KernelForm& form, const WinogradForm& winograd,
+                          const Target& target) {
+  const Stage& matmul = *winograd.matmul;
+  const Operands operands =
+      operandsOf(form, matmul, matmul.body.argument(0), matmul.body.argument(1), target);
+  if (operands.panels.empty()) return Declined{"its weights are not packed"};
+  const Decision<BlockLines> before = BlockLines::of(*winograd.before);
+  const Decision<BlockLines> after = BlockLines::of(*winograd.after.stage);
+  if (!before || !after) return Declined{before ? after.reason() : before.reason()};
+  const WinogradPlan plan = planWinograd(matmul, operands, target);
+  return std::vector<Variant>{
+      {WinogradSchedule(form, winograd, operands, *before, *after, plan, target).run(),
+       fmt::format("Winograd, {} pixels by {} matmuls; {}, row blocks of {}", after->blockSize(),
+                   before->blockSize(), describe(plan.tile), plan.blockRows)}};
 }
 
 }  // namespace onnx2so::codegen

@@ -111,6 +111,8 @@ class KernelPrinter {
       if (variant_.program.commonBytes != 0)
         write("char* const p{} = globalMemory(arguments.word[{}]);", buffers + 1, +Word::Workspace);
       for (const Index symbol : symbols) bind(symbol, fmt::format("arguments.word[{}]", word++));
+      if (variant_.program.phases != 1)
+        bind(variant_.program.phase, fmt::format("arguments.word[{}]", word));
       print(variant_.program.body);
       write("LEAVE_WAVE();");
     });
@@ -377,14 +379,14 @@ std::string_view prelude() { return {reinterpret_cast<const char*>(kPrelude), si
 
 std::string printKernel(const std::string& name, const Variant& variant,
                         std::span<const Index> symbols) {
-  const size_t words = Word::FirstBuffer + variant.program.bufferCount + symbols.size();
+  const size_t words = Word::FirstBuffer + variant.program.bufferCount + symbols.size() + 1;
   const std::string launch =
       fmt::format("{}, {}, {}, {}", name, variant.threads, variant.residentBlocks, words);
   const std::string head = variant.clusterBlocks == 1 ? fmt::format("KERNEL({})", launch)
                                                       : fmt::format("CLUSTER_KERNEL({}, {})",
                                                                     launch, variant.clusterBlocks);
-  return fmt::format("\n{}{} {{\n{}}}\n", variant.plan.empty() ? "" : "// " + variant.plan + "\n",
-                     head, KernelPrinter(variant).bodyOf(symbols));
+  return fmt::format("\n// {}\n{} {{\n{}}}\n", variant.plan, head,
+                     KernelPrinter(variant).bodyOf(symbols));
 }
 
 }  // namespace onnx2so::codegen::cuda

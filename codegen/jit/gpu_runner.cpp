@@ -78,11 +78,13 @@ bool GpuRunner::run(const CompileEngine& engine, const Kernel& kernel,
         runtime::cuda::addressOf(copies.emplace_back(visit.allocate(std::ssize(buffer)))));
   for (size_t k = 0; k < operands; ++k)
     stream_.copy(copies[k], buffers[k].data(), std::ssize(buffers[k]));
-  for (const auto& [function, blocks, chip] : kernel.launches) {
-    if (chip != 0) continue;
-    const runtime::cuda::Entry& entry = entryOf(engine, function);
+  uint64_t& phase = words.emplace_back();
+  for (const Kernel::Variant& variant : kernel.variants) {
+    if (variant.chip != 0) continue;
+    const runtime::cuda::Entry& entry = entryOf(engine, variant.function);
     stream_.fillIn(words.data(), 0);
-    stream_.launch(entry, blocks.value(), words.data());
+    for (phase = 0; std::cmp_less(phase, variant.phases.value()); ++phase)
+      stream_.launch(entry, variant.tasks.value(), words.data());
   }
   for (size_t k = operands; k < buffers.size(); ++k)
     stream_.copy(buffers[k].data(), copies[k], std::ssize(buffers[k]));

@@ -35,11 +35,10 @@ Function kernelOf(const Attributes& operation, std::span<const Array> inputs) {
   return kernel;
 }
 
-Target targetWith(const GpuRunner* runner, Precision precision) {
+Target targetWith(const GpuRunner* runner) {
   Target target = targetForCpu(hostArchitecture(), "native");
   if (runner == nullptr) return target;
   target.gpus = {runner->gpu()};
-  target.precision = precision;
   cuda::requireToolkit(target.gpus);
   return target;
 }
@@ -49,8 +48,8 @@ Target targetWith(const GpuRunner* runner, Precision precision) {
 class JitEvaluator::Kernels {
  public:
   /// `gpu` may be null.
-  Kernels(std::unique_ptr<GpuRunner> gpu, Precision precision)
-      : gpu_(std::move(gpu)), engine_(targetWith(gpu_.get(), precision)) {}
+  explicit Kernels(std::unique_ptr<GpuRunner> gpu)
+      : gpu_(std::move(gpu)), engine_(targetWith(gpu_.get())) {}
 
   /// Gives nothing if a check of data fails.
   std::optional<std::vector<Array>> run(Function function, std::span<const Array> inputs) {
@@ -77,13 +76,15 @@ class JitEvaluator::Kernels {
 
  private:
   bool runHere(const Kernel& kernel, std::span<const std::span<std::byte>> buffers) {
+    // Since all sizes are constant, it has no other.
+    const Kernel::Variant& variant = kernel.variants.at(0);
     std::vector<void*> starts;
     for (const std::span<std::byte> buffer : buffers) starts.push_back(buffer.data());
-    const std::shared_ptr<std::byte> scratch = allocate(kernel.scratchBytes);
-    const std::shared_ptr<std::byte> common = allocate(kernel.commonBytes);
+    const std::shared_ptr<std::byte> scratch = allocate(variant.scratchBytes);
+    const std::shared_ptr<std::byte> common = allocate(variant.commonBytes);
     starts.push_back(common.get());
-    for (int64_t phase = 0; phase < kernel.phases.value(); ++phase) {
-      if (codeOf(kernel)(starts.data(), &phase, scratch.get(), 0, kernel.tasks.value()) != 0)
+    for (int64_t phase = 0; phase < variant.phases.value(); ++phase) {
+      if (codeOf(kernel)(starts.data(), &phase, scratch.get(), 0, variant.tasks.value()) != 0)
         return false;
     }
     return true;
@@ -92,7 +93,7 @@ class JitEvaluator::Kernels {
   runtime::KernelFunction codeOf(const Kernel& kernel) {
     if (const auto known = code_.find(kernel.name); known != code_.end()) return known->second;
     if (!loader_) loader_.emplace();
-    void* address = loader_->load(engine_.emitObject(kernel), kernel.name);
+    void* address = loader_->load(engine_.emitObject(kernel), kernel.variants[0].symbol);
     return code_[kernel.name] = reinterpret_cast<runtime::KernelFunction>(address);
   }
 
@@ -103,12 +104,12 @@ class JitEvaluator::Kernels {
 };
 
 JitEvaluator::JitEvaluator(int64_t leastSteps)
-    : leastSteps_(std::max<int64_t>(leastSteps, 1)),
-      kernels_(std::make_unique<Kernels>(nullptr, Precision::F32)) {}
+    : leastSteps_(std::max<int64_t>(leastSteps, 1)), kernels_(std::make_unique<Kernels>(nullptr)) {}
 
 JitEvaluator::JitEvaluator(Precision onGpu, int64_t leastSteps)
     : leastSteps_(std::max<int64_t>(leastSteps, 1)),
-      kernels_(std::make_unique<Kernels>(std::make_unique<GpuRunner>(), onGpu)) {}
+      precision_(onGpu),
+      kernels_(std::make_unique<Kernels>(std::make_unique<GpuRunner>())) {}
 
 JitEvaluator::~JitEvaluator() = default;
 
@@ -124,7 +125,8 @@ Array JitEvaluator::evaluateNamed(const Attributes& operation, const Definition&
                                   const Shape& shape, std::span<const Array> inputs) const {
   const int64_t steps = (product(shape) * product(definition.extents)).value();
   if (steps >= leastSteps_ && !definition.isView()) {
-    if (auto results = kernels_->run(kernelOf(operation, inputs), inputs)) return results->front();
+    if (auto results = kernels_->run(kernelOf(allowing(precision_, operation), inputs), inputs))
+      return results->front();
   }
   return referenceEvaluator().evaluate(definition, shape, inputs);
 }

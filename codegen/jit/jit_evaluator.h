@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "ir/interpreter/evaluator.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::codegen {
 
@@ -45,6 +45,7 @@ class JitEvaluator final : public ir::Evaluator {
   class Kernels;
 
   int64_t leastSteps_;
+  ir::Precision precision_ = ir::Precision::F32;
   std::unique_ptr<Kernels> kernels_;
 };
 

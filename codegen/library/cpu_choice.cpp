@@ -13,10 +13,11 @@
 namespace onnx2so::codegen {
 namespace {
 
-/// x86-64-v2 is left to the baseline's code, whose vectors and schedules it has.
+/// x86-64-v2 is left to the baseline's code, whose vectors and schedules it has. Cascade Lake is
+/// x86-64-v4 with VNNI.
 std::vector<std::string> levelsOf(ir::Architecture architecture) {
   if (architecture == ir::Architecture::AArch64) return {"generic", "neoverse-n1"};
-  return {"x86-64", "x86-64-v3", "x86-64-v4"};
+  return {"x86-64", "x86-64-v3", "x86-64-v4", "cascadelake"};
 }
 
 std::vector<ir::Target> expanded(ir::Architecture architecture, const std::string& name) {
@@ -35,7 +36,7 @@ std::vector<ir::Target> expanded(ir::Architecture architecture, const std::strin
 auto identityOf(const ir::Target& target) { return std::tie(target.cpu, target.features); }
 
 std::pair<int, size_t> capabilityOf(const ir::Target& target) {
-  return {target.vectorBytes, requiredFeatures(target).size()};
+  return {target.vectors.bytes, requiredFeatures(target).size()};
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::codegen {
 
@@ -16,9 +16,6 @@ struct CpuChoice {
   ///     any other   what `targetForCpu` takes
   CpuChoice(ir::Architecture architecture, const std::string& names);
 
-  /// The one whose costs the passes weigh, since all share one plan of weights: for "auto" the
-  /// first, which then runs just as it would alone, and otherwise the middle one.
-  const ir::Target& typical() const { return targets[isAuto ? 0 : targets.size() / 2]; }
   /// LLVM's names, with commas between.
   std::string names() const;
 

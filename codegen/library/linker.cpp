@@ -93,13 +93,13 @@ void runLld(const std::vector<std::string>& arguments) {
 }  // namespace
 
 std::string linkLibrary(const std::vector<std::string>& objects, ir::Architecture architecture,
-                        const std::string& entryName, bool hasGpu, const Staging& staging) {
+                        const std::vector<std::string>& entryNames, bool hasGpu,
+                        const Staging& staging) {
   std::vector<std::string> arguments = {
       "ld.lld",
       "-shared",
       "--threads=1",
       "--script=" + staging.write("weights.ld", weightsLastScript(hasGpu)),
-      fmt::format("--defsym={}=onnx2so_entry", entryName),
       "--no-undefined",
       "--as-needed",
       "--gc-sections",
@@ -109,6 +109,8 @@ std::string linkLibrary(const std::vector<std::string>& objects, ir::Architectur
       "-znow",
       staging.write("runtime.o", runtimeObject(architecture)),
   };
+  for (int k = 0; const std::string& name : entryNames)
+    arguments.push_back(fmt::format("--defsym={}_entry=onnx2so_entry{}", name, k++));
   arguments.insert(arguments.end(), objects.begin(), objects.end());
   for (const SystemLibrary& library : systemLibraries()) {
     arguments.push_back(

@@ -20,7 +20,7 @@
 //         a Kernel for each call of the body
 //     end:
 //
-// A result is copied only if the memory plan could not have it computed at its destination. Open
+// A result is copied only if the memory plan could not have it computed at its destination. Dynamic
 // sizes are bound after the copies, and a block of the heap is reserved just before it is written.
 
 #include "codegen/library/plan_writer.h"
@@ -59,6 +59,8 @@ struct Notes {
   ir::Index flops{};
   ir::Index bytes{};
   std::string fault{};
+  /// Only for a kernel.
+  std::string kind{}, plan{}, declined{};
 };
 
 std::vector<ir::OriginPtr> originsOf(const ir::Operation& op) {
@@ -86,16 +88,15 @@ class PlanWriter {
         weights_(weights),
         image_(image) {}
 
-  runtime::Plan& write(const ir::Target& target, const LibraryOptions& options) {
-    image_.setString(plan_.name, options.name);
-    image_.setString(plan_.manifest, options.manifest);
+  runtime::Plan& write(const std::string& name, const std::string& manifest, bool hasGpu) {
+    image_.setString(plan_.name, name);
+    image_.setString(plan_.manifest, manifest);
     image_.setSymbol(plan_.weightBase, kWeightsSymbol);
     plan_.heapSlots = memory_.heapBlocks;
     for (int block = 0; block < memory_.heapBlocks; ++block) slotOf({Place::Kind::Heap, block});
     plan_.hostSlots = memory_.hostBlocks;
     for (int block = 0; block < memory_.hostBlocks; ++block) slotOf({Place::Kind::Host, block});
-    hasGpu_ = !target.gpus.empty();
-    precision_ = target.precision;
+    hasGpu_ = hasGpu;
     if (hasGpu_) image_.setSymbol(plan_.device, kGpuCodeSymbol);
     const Signature signature = signatureOf(module_);
     writeInputs(signature);
@@ -193,7 +194,8 @@ class PlanWriter {
       }
     };
     runtime::StringPorts& strings = image_.append(plan_.strings);
-    image_.setSymbol(strings.api, "onnx2so_string_api");
+    image_.setSymbol(strings.prepare, "onnx2so_prepare_strings");
+    image_.setSymbol(strings.run, "onnx2so_run_strings");
     writeAll(strings.inputs, signature.inputs);
     writeAll(strings.outputs, signature.outputs);
   }
@@ -293,9 +295,8 @@ class PlanWriter {
     }
     runtime::KernelCall& call = image_.append(plan_.calls);
     call.position = joinWave() ? memory_.positions[op.id] : 0;
-    const Kernel kernel =
-        callee.isKernel ? engine_.lower(op) : lowerRegion(op, precision_, image_, call);
-    if (callee.isKernel && !callee.onGpu) image_.setSymbol(call.kernel, kernel.name);
+    const Kernel kernel = callee.isKernel ? engine_.lower(op) : lowerRegion(op, image_, call);
+    call.isOnDevice = callee.onGpu;
     for (const ir::Value operand : op.operands) {
       image_.append(call.buffers) = slotOfOperand(operand, callee);
     }
@@ -306,19 +307,33 @@ class PlanWriter {
     finishCall(call, kernel, op);
   }
 
-  /// Writes the sizes of the latest call, and its step.
+  /// Writes the variants and the sizes of the latest call, and its step.
   void finishCall(runtime::KernelCall& call, const Kernel& kernel, const ir::Operation& op) {
-    for (const Launch& launch : kernel.launches)
-      image_.append(call.launches) = {launch.function, dims_[launch.blocks]};
+    std::vector<std::string_view> plans;
+    for (const Kernel::Variant& source : kernel.variants) {
+      runtime::Variant& variant = image_.append(call.variants);
+      if (!source.symbol.empty()) image_.setSymbol(variant.kernel, source.symbol);
+      image_.setString(variant.plan, source.plan);
+      variant.function = source.function;
+      variant.tasks = dims_[source.tasks];
+      variant.phases = dims_[source.phases];
+      variant.scratchBytes = dims_[source.scratchBytes];
+      variant.commonBytes = dims_[source.commonBytes];
+      for (const ir::Index size : {source.tasks, source.scratchBytes, source.commonBytes})
+        call.isSizedLate |= dims_.changesDuringRun(size);
+      if (source.chip == 0) plans.push_back(source.plan);
+    }
     for (const ir::Index symbol : kernel.symbols) image_.append(call.dims) = dims_[symbol];
-    call.tasks = dims_[kernel.tasks];
-    call.scratchBytes = dims_[kernel.scratchBytes];
-    call.phases = dims_[kernel.phases];
-    call.commonBytes = dims_[kernel.commonBytes];
-    for (const ir::Index size : {kernel.tasks, kernel.scratchBytes, kernel.commonBytes})
-      call.isSizedLate |= dims_.changesDuringRun(size);
+
+    const std::vector<ir::OriginPtr> origins = originsOf(op);
+    std::string declined = kernel.declined;
+    for (const ir::OriginPtr& origin : origins) {
+      const auto remark = std::ranges::find(module_.remarks, origin, &ir::Remark::node);
+      if (declined.empty() && remark != module_.remarks.end()) declined = remark->text;
+    }
     addStep(StepKind::Kernel, plan_.calls.size - 1,
-            {kernel.name, originsOf(op), kernel.flops, kernel.bytes, describeFaultsOf(op)});
+            {kernel.name, origins, kernel.flops, kernel.bytes, describeFaultsOf(op), kernel.kind,
+             fmt::to_string(fmt::join(plans, "; or ")), declined});
   }
 
   /// Gives whether the present wave had a step already. An append that is its first may have none.
@@ -365,10 +380,10 @@ class PlanWriter {
   }
 
   /// All are read before any is bound, since the next value of one may be the present of another.
-  void bindOpenSizes(const ir::Operation& op, std::span<const ir::OpenSize> open,
-                     std::span<const ir::Value> values) {
+  void bindDynamicSizes(const ir::Operation& op, std::span<const ir::DynamicSize> open,
+                        std::span<const ir::Value> values) {
     std::vector<runtime::DimId> sizes;
-    for (const ir::OpenSize& size : open)
+    for (const ir::DynamicSize& size : open)
       sizes.push_back(dims_.snapshot(values[size.result]->tensorType().shape[size.axis]));
     for (size_t i = 0; i < open.size(); ++i)
       writeBinding(op, open[i].symbol, runtime::kNoSlot, sizes[i]);
@@ -377,7 +392,7 @@ class PlanWriter {
   void writeIf(const ir::Operation& op, const ir::If& source) {
     const auto writeBranch = [&](const ir::Region& region) {
       writeRegion(region, memory_.destinations[op.id]);
-      bindOpenSizes(op, source.open, region.results);
+      bindDynamicSizes(op, source.open, region.results);
     };
     runtime::Branch& branch = image_.append(plan_.branches);
     branch.condition = slotOf(placeOf(op.operands.front()));
@@ -393,15 +408,12 @@ class PlanWriter {
     const std::vector<PersistentKernel> kernels = engine_.lowerLoop(op);
     if (kernels.empty()) return writeIterations(op, source);
     runtime::Shortcut& shortcut = image_.append(plan_.shortcuts);
-    for (const PersistentKernel& persistent : kernels) {
-      runtime::Table<runtime::DeviceLaunch>& launches = image_.append(shortcut.needs);
-      for (const Launch& launch : persistent.kernel.launches)
-        image_.append(launches) = {launch.function, dims_[launch.blocks]};
-    }
     addStep(StepKind::Shortcut, plan_.shortcuts.size - 1, {"shortcut", originsOf(op)});
     writeIterations(op, source);
     runtime::Step& jump = addStep(StepKind::Jump, 0, {"jump", originsOf(op)});
     shortcut.target = label();
+    shortcut.firstCall = static_cast<int32_t>(plan_.calls.size);
+    shortcut.callCount = static_cast<int32_t>(kernels.size());
     for (size_t i = 0; i < op.type.fields().size(); ++i)
       reserve(memory_.places[op.id][i], op.type.fields()[i].tensor(), op);
     for (int position = 0; const PersistentKernel& persistent : kernels)
@@ -413,6 +425,7 @@ class PlanWriter {
                        int position) {
     runtime::KernelCall& call = image_.append(plan_.calls);
     call.position = position;
+    call.isOnDevice = true;
     for (const ir::Value operand : persistent.operands)
       image_.append(call.buffers) = slotOf(placeOf(operand));
     for (const int field : persistent.fields) {
@@ -446,14 +459,14 @@ class PlanWriter {
         image_.append(loop.stacks) = {result, destination, bytesOf(body.results[i])};
       }
     }
-    bindOpenSizes(op, source.open, op.operands);
+    bindDynamicSizes(op, source.open, op.operands);
     loop.trips = dims_[source.trips];
     loop.counter = dims_.declare(source.counter, DimTable::Changes::DuringRun);
     loop.condition = source.conditional ? slotOf(results.front()) : runtime::kNoSlot;
     addStep(StepKind::EnterLoop, index, {"loop", originsOf(op)});
     loop.body = label();
     writeRegion(body, destinations);
-    bindOpenSizes(op, source.open, body.results);
+    bindDynamicSizes(op, source.open, body.results);
     addStep(StepKind::NextIteration, index, {"next iteration", originsOf(op)});
     loop.exit = label();
     for (size_t i = 0; i < op.operands.size(); ++i) moveTo(results[i], body.parameters[i].get());
@@ -499,6 +512,9 @@ class PlanWriter {
     runtime::StepNotes& notes = image_.append(plan_.notes);
     image_.setString(notes.name, source.name);
     image_.setString(notes.fault, source.fault);
+    image_.setString(notes.kernelKind, source.kind);
+    image_.setString(notes.plan, source.plan);
+    image_.setString(notes.declined, source.declined);
     for (const ir::OriginPtr& origin : source.origins) {
       image_.setString(image_.append(notes.nodeNames), origin->name);
       image_.setString(image_.append(notes.nodeTypes), origin->kind);
@@ -516,18 +532,16 @@ class PlanWriter {
   Image& image_;
   runtime::Plan& plan_ = image_.root<runtime::Plan>();
   bool hasGpu_ = false, isWaveBegun_ = false;
-  ir::Precision precision_{};
   DimTable dims_;
   std::map<Place, SlotId> slots_;
 };
 
 }  // namespace
 
-runtime::Plan& writePlan(const ir::Module& module, const ir::Target& target,
-                         const LibraryOptions& options, CompileEngine& engine, Weights& weights,
-                         Image& image) {
-  ONNX2SO_CHECK(module.memory != nullptr);
-  return PlanWriter(module, engine, weights, image).write(target, options);
+runtime::Plan& writePlan(const std::string& name, const OptimizedModel& model, bool hasGpu,
+                         CompileEngine& engine, Weights& weights, Image& image) {
+  ONNX2SO_CHECK(model.module.memory != nullptr);
+  return PlanWriter(model.module, engine, weights, image).write(name, model.manifest, hasGpu);
 }
 
 }  // namespace onnx2so::codegen

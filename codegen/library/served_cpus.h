@@ -5,7 +5,7 @@
 
 namespace onnx2so::codegen {
 
-/// The machines that one variant of a library's code runs on.
+/// The machines that one version of a library's code runs on.
 struct ServedCpus {
   /// The CPU that it is tuned for, and any others that were asked for and can run it.
   std::vector<std::string> names;

@@ -1,30 +1,44 @@
 #include "codegen/library/weights.h"
 
+#include <llvm/Support/xxhash.h>
+
 #include "codegen/library/elf_object.h"
 #include "runtime/support.h"
 
 namespace onnx2so::codegen {
 
 int64_t Weights::add(const ir::Operation& constant) {
-  const Entry entry{&constant.as<ir::Constant>()->value, &constant.tensorType(), bytes_};
-  std::vector<Entry>& relatives = byData_[entry.array->bytes().data()];
-  for (const Entry& relative : relatives) {
-    if (*relative.type == *entry.type) return relative.offset;
+  const ir::Array& array = constant.as<ir::Constant>()->value;
+  const ir::TensorType& type = constant.tensorType();
+  const std::span<const std::byte> bytes = array.bytes();
+  const uint64_t hash =
+      llvm::xxh3_64bits({reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()});
+  for (auto [it, end] = byContent_.equal_range(hash); it != end; ++it) {
+    const Entry& known = entries_[it->second];
+    if (known.type == type && known.array == array) return known.offset;
   }
-  relatives.push_back(entry);
-  entries_.push_back(entry);
-  bytes_ += runtime::alignUp(entry.type->storedBytes().value(), runtime::kAlignment);
-  return entry.offset;
+  byContent_.emplace(hash, entries_.size());
+  entries_.push_back({array, type, bytes_});
+  bytes_ += runtime::alignUp(type.storedBytes().value(), runtime::kAlignment);
+  return entries_.back().offset;
+}
+
+int64_t Weights::bytesToAdd(const ir::Function& function) const {
+  Weights trial = *this;
+  forEachOperation(function.body, [&](const ir::Operation& op) {
+    if (op.is<ir::Constant>()) trial.add(op);
+  });
+  return trial.bytes_ - bytes_;
 }
 
 void Weights::write(std::ostream& out) const {
   std::vector<std::byte> packed;
   for (const Entry& entry : entries_) {
     if (!out) return;
-    std::span<const std::byte> stored = entry.array->bytes();
-    if (!entry.type->layout.isRowMajor()) {
-      packed.resize(entry.type->storedBytes().value());
-      ir::writeStored(*entry.array, *entry.type, packed);
+    std::span<const std::byte> stored = entry.array.bytes();
+    if (!entry.type.layout.isRowMajor()) {
+      packed.resize(entry.type.storedBytes().value());
+      ir::writeStored(entry.array, entry.type, packed);
       stored = packed;
     }
     out.write(reinterpret_cast<const char*>(stored.data()), std::ssize(stored));

@@ -11,26 +11,29 @@ namespace onnx2so::codegen {
 
 inline constexpr const char* kWeightsSymbol = "onnx2so_weights";
 
-/// The constants of a library, one after another in the order of their first use.
+/// The constants of all a library's entries and CPUs, one after another in the order of their first
+/// use. Those that have the same type, layout and elements are stored once.
 class Weights {
  public:
-  /// The offset of a constant, which must outlive this. Constants that share their bytes and their
-  /// type are stored once.
+  /// Gives the constant's offset.
   int64_t add(const ir::Operation& constant);
   int64_t bytes() const { return bytes_; }
+  /// How much that would grow by the constants of `function`.
+  int64_t bytesToAdd(const ir::Function& function) const;
 
   /// Packs one constant at a time. `out` must be at a multiple of runtime::kAlignment.
   void write(std::ostream& out) const;
 
  private:
   struct Entry {
-    const ir::Array* array;
-    const ir::TensorType* type;
+    ir::Array array;
+    ir::TensorType type;
     int64_t offset;
   };
 
   std::vector<Entry> entries_;
-  std::unordered_map<const std::byte*, std::vector<Entry>> byData_;
+  /// The places of the entries, by a hash of their elements.
+  std::unordered_multimap<uint64_t, size_t> byContent_;
   int64_t bytes_ = 0;
 };
 

@@ -37,7 +37,6 @@ class ComputeEmitter {
     switch (op) {
       case Primitive::Read: return b_.CreateLoad(resultType_, x_[0]);
       case Primitive::MulAdd: return b_.CreateIntrinsic(resultType_, intrinsic::fmuladd, x_);
-      case Primitive::Dot:
       case Primitive::PairProducts: break;
       case Primitive::WidenHalves: return widenHalves();
       case Primitive::Select: return b_.CreateSelect(x_[0], x_[1], x_[2]);
@@ -48,6 +47,7 @@ class ComputeEmitter {
       case Primitive::Extract: return b_.CreateExtractElement(x_[0], x_[1]);
       case Primitive::LowHalf: return lanesFrom(0);
       case Primitive::HighHalf: return lanesFrom(result_.lanes);
+      case Primitive::Concat: return llvm::concatenateVectors(b_, x_);
       case Primitive::ZipLow: return zipFrom(0);
       case Primitive::ZipHigh: return zipFrom(result_.lanes);
       case Primitive::All: return b_.CreateAndReduce(x_[0]);
@@ -228,9 +228,11 @@ class ComputeEmitter {
 }  // namespace
 
 llvm::Type* llvmTypeOf(llvm::LLVMContext& context, DType type, int lanes) {
-  ONNX2SO_CHECK(!isSmallFloat(type));
+  ONNX2SO_CHECK(!isSmallFloat(type) || type == DType::F16 || type == DType::BF16);
   llvm::Type* element =
       llvm::Type::getIntNTy(context, type == DType::Bool ? 1 : 8 * byteSize(type));
+  if (type == DType::F16) element = llvm::Type::getHalfTy(context);
+  if (type == DType::BF16) element = llvm::Type::getBFloatTy(context);
   if (type == DType::F32) element = llvm::Type::getFloatTy(context);
   if (type == DType::F64) element = llvm::Type::getDoubleTy(context);
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);

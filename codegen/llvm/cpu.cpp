@@ -62,6 +62,37 @@ std::unique_ptr<llvm::MCSubtargetInfo> describe(const ir::Target& target) {
           .createMCSubtargetInfo(tripleOf(target.architecture), target.cpu, target.features));
 }
 
+struct CoreFamily {
+  std::string_view names;
+  /// In KiB. L3 is that of a server's chip, over its cores.
+  int64_t l1, l2, l3;
+};
+
+/// A CPU that is not here, such as a level of x86-64, has the defaults of ir::Caches.
+constexpr CoreFamily kCoreFamilies[] = {
+    {"sandybridge ivybridge haswell broadwell skylake", 32, 256, 2560},
+    {"skx skylake-avx512 cascadelake cooperlake", 32, 1024, 1408},
+    {"x86-64-v4", 32, 1024, 3072},
+    {"icelake-client rocketlake", 48, 512, 2048},
+    {"icelake-server", 48, 1280, 1536},
+    {"tigerlake alderlake", 48, 1280, 3072},
+    {"raptorlake meteorlake sapphirerapids", 48, 2048, 1920},
+    {"emeraldrapids graniterapids", 48, 2048, 4096},
+    {"znver1", 32, 512, 2048},
+    {"znver2 znver3", 32, 512, 4096},
+    {"znver4", 32, 1024, 4096},
+    {"znver5", 48, 1024, 4096},
+    {"neoverse-n1 neoverse-n2 neoverse-v1", 64, 1024, 512},
+    {"neoverse-v2 grace", 64, 1024, 1536},
+};
+
+ir::Caches cachesOf(const std::string& cpu) {
+  for (const auto& [names, l1, l2, l3] : kCoreFamilies) {
+    if (llvm::is_contained(llvm::split(names, ' '), cpu)) return {l1 << 10, l2 << 10, l3 << 10};
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string llvmVersion() {
@@ -92,20 +123,27 @@ ir::Target targetForCpu(Architecture architecture, const std::string& name) {
 
   const auto cpu = describe(target);
   const bool hasAvx512 = isX86 && cpu->checkFeatures("+avx512f,+avx512vl,+avx512bw,+avx512dq");
-  target.vectorBytes = hasAvx512 ? 64 : isX86 && cpu->checkFeatures("+avx") ? 32 : 16;
-  target.vectorRegisters = hasAvx512 || !isX86 ? 32 : 16;
-  target.splitsVectors = target.cpu == "znver1" || (hasAvx512 && target.cpu == "znver4");
-  target.hasFusedMultiplyAdd = !isX86 || cpu->checkFeatures("+fma");
-  target.widensHalves = !isX86 || cpu->checkFeatures("+f16c");
-  if (isX86 && cpu->checkFeatures(hasAvx512 ? "+avx512vnni" : "+avxvnni")) {
-    target.byteDot = ir::ByteDot::UnsignedBySigned;
-  } else if (isX86 && cpu->checkFeatures("+avx2")) {
-    target.byteDot = ir::ByteDot::SaturatingPairs;
-  } else if (!isX86 && cpu->checkFeatures("+dotprod")) {
-    target.byteDot = ir::ByteDot::SignedBySigned;
-  }
-  if (hasAvx512) target.l2Bytes = int64_t{1024} * 1024;
+  target.vectors = {.bytes = hasAvx512                             ? 64
+                             : isX86 && cpu->checkFeatures("+avx") ? 32
+                                                                   : 16,
+                    .registers = hasAvx512 || !isX86 ? 32 : 16,
+                    .isSplit = target.cpu == "znver1" || (hasAvx512 && target.cpu == "znver4"),
+                    .widensHalves = !isX86 || cpu->checkFeatures("+f16c")};
+  target.caches = cachesOf(target.cpu);
+  target.instructions = nativeInstructions(target);
   return target;
+}
+
+std::vector<const ir::Instruction*> nativeInstructions(const ir::Target& target) {
+  const auto cpu = describe(target);
+  std::vector<const ir::Instruction*> rows;
+  for (const ir::Instruction* row : instructionsOf(target.architecture)) {
+    const llvm::StringRef features = row->features;
+    // Of x86's extensions for multiplying, only AVX-512's own have forms of 512 bits.
+    const bool isTooNarrow = target.vectors.bytes == 64 && features.starts_with("+avxvnni");
+    if (features.empty() || (cpu->checkFeatures(features) && !isTooNarrow)) rows.push_back(row);
+  }
+  return rows;
 }
 
 bool hasFeatures(const ir::Target& target, const char* features) {

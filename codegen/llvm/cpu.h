@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace llvm {
 class TargetMachine;
@@ -19,6 +19,9 @@ ir::Architecture hostArchitecture();
 /// Describes the CPU that LLVM calls `name`. "native" is the host's, or the baseline of another
 /// architecture. Throws CompileError for an unknown name.
 ir::Target targetForCpu(ir::Architecture architecture, const std::string& name);
+
+/// The rows of the architecture's table that the CPU really has, whatever `target` lists.
+std::vector<const ir::Instruction*> nativeInstructions(const ir::Target& target);
 
 /// `features` is as in "+avx2,+fma".
 bool hasFeatures(const ir::Target& target, const char* features);

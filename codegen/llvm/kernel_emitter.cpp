@@ -3,8 +3,8 @@
 #include <llvm/IR/Module.h>
 
 #include "codegen/llvm/arithmetic.h"
-#include "codegen/llvm/dot_emitter.h"
 #include "codegen/llvm/index_emitter.h"
+#include "codegen/llvm/multiply_emitter.h"
 #include "ir/error.h"
 
 namespace onnx2so::codegen {
@@ -23,14 +23,15 @@ llvm::Function* declareKernel(const std::string& name, const ir::Target& target,
   auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
   function->setVisibility(llvm::Function::HiddenVisibility);
   function->setDoesNotThrow();
-  function->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vectorBytes));
+  function->addFnAttr("min-legal-vector-width", std::to_string(8 * target.vectors.bytes));
   function->addFnAttr("no-builtins");
   return function;
 }
 
 class KernelEmitter {
  public:
-  KernelEmitter(const loop::Program& program, const ir::Target& target, llvm::Function& function)
+  KernelEmitter(const loop::Program& program, std::span<const ir::Index> symbols,
+                const ir::Target& target, llvm::Function& function)
       : target_(target),
         function_(function),
         b_(newBlock()),
@@ -39,7 +40,7 @@ class KernelEmitter {
     for (int k = 0; k < program.bufferCount; ++k)
       indices_.bindPointer(k, item(0, b_.getPtrTy(), k));
     int place = 0;
-    for (const ir::Index symbol : symbolsOf(program)) {
+    for (const ir::Index symbol : symbols) {
       indices_.bindVariable(symbol, item(1, b_.getInt64Ty(), place++));
     }
     indices_.bindVariable(program.phase, item(1, b_.getInt64Ty(), place));
@@ -72,17 +73,19 @@ class KernelEmitter {
     llvm::SmallVector<Value*> operands;
     for (const loop::Register& operand : s.operands) operands.push_back(valueOf(operand));
     Value*& result = registers_[s.result.id];
-    if (s.op == decltype(s.op)(loop::Primitive::Dot)) {
-      result = dots().emit({operands[0], isSigned(s.operands[0].type)},
-                           {operands[1], isSigned(s.operands[1].type)}, operands[2]);
-    } else if (s.op == decltype(s.op)(loop::Primitive::PairProducts)) {
-      result = dots().pairProducts(operands[0], operands[1]);
-    } else {
-      result = emitCompute(b_, target_, s, operands);
-    }
+    result = s.op == decltype(s.op)(loop::Primitive::PairProducts)
+                 ? multiplies().pairProducts(operands[0], operands[1])
+                 : emitCompute(b_, target_, s, operands);
   }
 
-  const DotEmitter& dots() { return dots_ ? *dots_ : dots_.emplace(b_, target_); }
+  void operator()(const loop::Multiply& s) {
+    registers_[s.result.id] =
+        multiplies().emit(s, valueOf(s.left), valueOf(s.right), valueOf(s.sum));
+  }
+
+  const MultiplyEmitter& multiplies() {
+    return multiplies_ ? *multiplies_ : multiplies_.emplace(b_, target_);
+  }
 
   void operator()(const loop::Declare& s) {
     BasicBlock& entry = function_.getEntryBlock();
@@ -193,15 +196,17 @@ class KernelEmitter {
   llvm::Function& function_;
   llvm::IRBuilder<> b_;
   IndexEmitter indices_;
-  std::optional<DotEmitter> dots_;
+  std::optional<MultiplyEmitter> multiplies_;
   std::vector<Value*> registers_;
 };
 
 }  // namespace
 
-void emitKernel(const loop::Program& program, const std::string& name, const ir::Target& target,
+void emitKernel(const loop::Program& program, const std::string& name,
+                std::span<const ir::Index> symbols, const ir::Target& target,
                 llvm::Module& module) {
-  KernelEmitter(program, target, *declareKernel(name, target, module)).emitBody(program.body);
+  KernelEmitter(program, symbols, target, *declareKernel(name, target, module))
+      .emitBody(program.body);
 }
 
 }  // namespace onnx2so::codegen

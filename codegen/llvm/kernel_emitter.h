@@ -3,7 +3,7 @@
 #include <string>
 
 #include "codegen/loop/program.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace llvm {
 class Module;
@@ -16,8 +16,8 @@ namespace onnx2so::codegen {
 ///     int32_t name(void* const* buffers, const int64_t* dims, void* scratch,
 ///                  int64_t firstTask, int64_t endTask)
 ///
-/// where `dims` holds the values of `symbolsOf(program)`; see runtime::KernelFunction.
-void emitKernel(const loop::Program& program, const std::string& name, const ir::Target& target,
-                llvm::Module& module);
+/// where `dims` holds the values of `symbols`; see runtime::KernelFunction.
+void emitKernel(const loop::Program& program, const std::string& name,
+                std::span<const ir::Index> symbols, const ir::Target& target, llvm::Module& module);
 
 }  // namespace onnx2so::codegen

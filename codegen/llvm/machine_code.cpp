@@ -79,7 +79,8 @@ std::string compilePrograms(std::span<const NamedProgram> programs, const ir::Ta
   llvm::Module module("kernels", context);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
-  for (const auto& [name, program] : programs) emitKernel(*program, name, target, module);
+  for (const auto& [name, program, symbols] : programs)
+    emitKernel(*program, name, symbols, target, module);
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);

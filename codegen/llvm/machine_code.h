@@ -11,6 +11,8 @@ namespace onnx2so::codegen {
 struct NamedProgram {
   std::string name;
   const loop::Program* program;
+  /// The sizes that it is passed, in order.
+  std::span<const ir::Index> symbols;
 };
 
 /// Compiles kernels as one LLVM module. It may be called on several threads at once.

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::codegen {
 

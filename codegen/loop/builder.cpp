@@ -95,6 +95,16 @@ Value Builder::compute(std::variant<ir::Arithmetic, Primitive> op, DType type, i
   return result;
 }
 
+Value Builder::multiply(const ir::Instruction& instruction, Value left, Value right, Value sum) {
+  const auto [rows, columns, depth] = instruction.tile;
+  ONNX2SO_CHECK(left.type == instruction.left && left.rows == rows && left.lanes == rows * depth);
+  ONNX2SO_CHECK(right.type == instruction.right && right.lanes == right.rows * depth);
+  ONNX2SO_CHECK(sum.lanes == rows * right.rows && (columns == 0 || right.rows == columns));
+  const Value result = asTile(newRegister(instruction.sum, sum.lanes), rows);
+  append(Multiply{result, &instruction, left, right, sum});
+  return result;
+}
+
 Index Builder::bind(Value value, Index extent) {
   const Index variable = newAxis(extent);
   if (!variable.isConstant()) append(Bind{variable, value});
@@ -225,7 +235,6 @@ Value bitcast(Value value, DType type) {
 }
 
 Value mulAdd(Value a, Value b, Value c) {
-  if (a.type != c.type) return c.builder->compute(Primitive::Dot, c.type, c.lanes, {a, b, c});
   return ir::isFloat(a.type) ? lanewise(Primitive::MulAdd, a.type, {a, b, c}) : a * b + c;
 }
 
@@ -253,6 +262,29 @@ Value extract(Value vector, Index lane) {
   if (vector.lanes == 1) return vector;
   Builder& builder = *vector.builder;
   return builder.compute(Primitive::Extract, vector.type, 1, {vector, builder.valueOf(lane)});
+}
+
+Value asTile(Value value, int rows) {
+  ONNX2SO_CHECK(value.lanes % rows == 0);
+  value.rows = rows;
+  return value;
+}
+
+std::vector<Value> rowsOf(Value tile) {
+  if (tile.rows == 1) return {tile};
+  std::vector<Value> rows;
+  for (const Primitive which : {Primitive::LowHalf, Primitive::HighHalf}) {
+    const Value half = tile.builder->compute(which, tile.type, tile.lanes / 2, {tile});
+    std::ranges::copy(rowsOf(asTile(half, tile.rows / 2)), std::back_inserter(rows));
+  }
+  return rows;
+}
+
+Value concat(std::span<const Value> parts) {
+  const Value first = parts.front();
+  if (parts.size() == 1) return first;
+  const int lanes = first.lanes * static_cast<int>(parts.size());
+  return first.builder->compute(Primitive::Concat, first.type, lanes, {parts.begin(), parts.end()});
 }
 
 std::vector<Value> transposed(std::vector<Value> vectors) {

@@ -44,6 +44,9 @@ class Builder {
   Value compute(std::variant<ir::Arithmetic, Primitive> op, DType type, int lanes,
                 std::vector<Register> operands);
 
+  /// See Multiply.
+  Value multiply(const ir::Instruction& instruction, Value left, Value right, Value sum);
+
   /// A new axis with the value of a register or of an index, which must lie in [0, extent).
   Index bind(Value value, Index extent);
   Index let(Index value, Index extent);
@@ -109,13 +112,17 @@ Value apply(ir::Arithmetic op, Value a);
 Value apply(ir::Arithmetic op, Value a, Value b);
 Value cast(Value value, DType type);
 Value bitcast(Value value, DType type);
-/// If `a` and `b` are narrower than `c`, this is Primitive::Dot.
 Value mulAdd(Value a, Value b, Value c);
 Value pairProducts(Value a, Value b);
 Value select(Value condition, Value ifTrue, Value ifFalse);
 Value all(Value condition);
 Value insert(Value vector, Value element, Index lane);
 Value extract(Value vector, Index lane);
+/// The same lanes, seen as so many rows.
+Value asTile(Value value, int rows);
+/// The rows of a tile, whose number is a power of two.
+std::vector<Value> rowsOf(Value tile);
+Value concat(std::span<const Value> parts);
 /// Of as many vectors as each has lanes, a power of two.
 std::vector<Value> transposed(std::vector<Value> vectors);
 /// Combines the lanes pairwise until `lanes` are left.

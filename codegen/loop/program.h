@@ -6,6 +6,7 @@
 
 #include "ir/expr/index.h"
 #include "ir/expr/number.h"
+#include "ir/target/instruction.h"
 
 /// The loop IR: structured control flow over registers with explicit vector widths. Schedules
 /// build it and back ends print it. Every choice that matters for speed has been made by then.
@@ -16,12 +17,14 @@ using ir::Index;
 
 inline constexpr int64_t kLineBytes = 64;
 
-/// Holds `lanes` elements. It is set once, unless it is declared by `Declare`. Of the small floats
-/// it may hold only F16 and BF16, on their way through a cast, and only on a GPU.
+/// Holds `lanes` elements: a vector, or a tile of several `rows` that lie one after another. It is
+/// set once, unless it is declared by `Declare`. Of the small floats it may hold only F16 and BF16:
+/// as an operand of `Multiply`, and on a GPU on their way through a cast.
 struct Register {
   int id = 0;
   DType type = DType::F32;
   int lanes = 1;
+  int rows = 1;
 };
 
 /// `offset` elements past a pointer. Pointers are numbered: the kernel's buffers, then its scratch
@@ -40,9 +43,6 @@ enum class Primitive : uint8_t {
   Read,
   /// a * b + c, rounded once where the machine can.
   MulAdd,
-  /// (a, b, c): each I32 lane of c, plus the products of the four bytes or two I16 that a and b
-  /// have in its place. Nothing saturates.
-  Dot,
   /// (U8, I8): the sums of neighbouring products, saturated to I16.
   PairProducts,
   /// The F32 that a U16 stands for as an F16. Only for a target that `widensHalves`.
@@ -58,7 +58,9 @@ enum class Primitive : uint8_t {
   Extract,
   LowHalf,
   HighHalf,
-  /// The lanes of the low or the high halves of two vectors, by turns.
+  /// The lanes of all the operands, in order.
+  Concat,
+  /// The lanes of the low or the high halves of two vectors, interleaved.
   ZipLow,
   ZipHigh,
   /// Whether each lane of a Bool vector is true.
@@ -90,6 +92,14 @@ struct Compute {
   Register result;
   std::variant<ir::Arithmetic, Primitive> op;
   std::vector<Register> operands;
+};
+
+/// `sum`, plus `left` times the transpose of `right`. These are tiles of the shapes that the
+/// instruction has. A CPU that lacks it computes the same by other means.
+struct Multiply {
+  Register result;
+  const ir::Instruction* instruction;
+  Register left, right, sum;
 };
 
 struct Declare {
@@ -159,7 +169,7 @@ struct Intrinsic {
 };
 
 struct Statement {
-  std::variant<Literal, IndexValue, Bind, Compute, Declare, Assign, Load, Store, Prefetch,
+  std::variant<Literal, IndexValue, Bind, Compute, Multiply, Declare, Assign, Load, Store, Prefetch,
                ChoosePointer, For, While, If, Fail, Intrinsic>
       kind;
 };

@@ -70,8 +70,8 @@ void forEachChecked(Index index, const std::function<void(const Atom&)>& visit) 
 
 }  // namespace
 
-ElementEmitter::ElementEmitter(const KernelForm& form, const ir::Target& target)
-    : form_(&form), target_(&target), builder_(static_cast<int>(form.buffers.size())) {}
+ElementEmitter::ElementEmitter(const ir::KernelForm& form, const ir::VectorUnit& vectors)
+    : form_(&form), vectors_(vectors), builder_(static_cast<int>(form.buffers.size())) {}
 
 const Value* ElementEmitter::lookUp(Scalar scalar) const {
   const auto found = values_.find(scalar);
@@ -115,7 +115,7 @@ void ElementEmitter::hoist(Scalar root) {
 void ElementEmitter::storeRow(Scalar part, Index axis, const loop::Address& row) {
   const Index extent = axis.atom()->extent();
   hoist(part);
-  forEachVector(builder_, 0, extent, extent, widthsFor(*form_, *target_, part, axis),
+  forEachVector(builder_, 0, extent, extent, widthsFor(*form_, vectors_, part, axis),
                 [&](Index subscript, int width) {
                   recall(subscript, extent);
                   const Value value = emit(ir::Substitution().set(axis, subscript)(part));
@@ -132,7 +132,7 @@ void ElementEmitter::keepCostlyParts(Scalar value, Index axis) {
   const Index extent = axis.atom()->extent();
   std::unordered_set<Scalar> reduced;
   for (const Scalar load : loadsOf(value)) {
-    const Stage* stage = form_->stageOf(load);
+    const ir::Stage* stage = form_->stageOf(load);
     if (stage == nullptr || stage->extents != ir::Shape{extent}) continue;
     ir::Point point = load.subscripts();
     point.push_back(axis);
@@ -169,7 +169,7 @@ Value ElementEmitter::compute(Scalar scalar) {
     case Scalar::Kind::Index: return emitIndex(scalar.index());
     case Scalar::Kind::NonNegative: return emitCondition(scalar.index());
     case Scalar::Kind::Load: {
-      const Stage* stage = form_->stageOf(scalar);
+      const ir::Stage* stage = form_->stageOf(scalar);
       if (stage == nullptr) return emitLoad(scalar);
       const auto source = sources_.find(stage);
       return source != sources_.end() ? source->second(scalar.subscripts())
@@ -228,7 +228,7 @@ Value ElementEmitter::emitLoad(Scalar load) {
   const Index offset = form_->offsetOf(load), lane = laneAmong(offset.variables());
   const auto read = [&](int width) {
     const Value stored = builder_.load(addressOf(load), width);
-    if (load.type() != DType::F16 || !target_->widensHalves) return fromMemory(stored, load.type());
+    if (load.type() != DType::F16 || !vectors_.widensHalves) return fromMemory(stored, load.type());
     return builder_.compute(loop::Primitive::WidenHalves, DType::F32, width, {stored});
   };
   if (lane == 0) return read(1);
@@ -381,7 +381,7 @@ void ElementEmitter::storeResults(Index offset, std::span<const Scalar> values,
   for (size_t k = 0; k < values.size(); ++k) storeResult(k, offset, elements[k]);
 }
 
-void ElementEmitter::finish(const TiledForm& tiled, const ir::Point& point,
+void ElementEmitter::finish(const ir::TiledForm& tiled, const ir::Point& point,
                             const std::vector<Value>& accumulators) {
   for (size_t k = 0; k < accumulators.size(); ++k) {
     define(at(tiled.accumulators[k], point), accumulators[k]);
@@ -405,12 +405,12 @@ Value ElementEmitter::accumulate(Arithmetic combiner, Value total, Scalar step) 
   return mulAdd(left, emit(step.argument(1)), total);
 }
 
-Value ElementEmitter::identityOf(const Stage& stage, int width) {
+Value ElementEmitter::identityOf(const ir::Stage& stage, int width) {
   return splat(emit(ir::identityOf(stage.combiner, stage.type.element)), width);
 }
 
 /// The lanes go along the reduction unless they are already in use along the result.
-Value ElementEmitter::emitStage(const Stage& stage, Scalar load) {
+Value ElementEmitter::emitStage(const ir::Stage& stage, Scalar load) {
   const int rank = stage.type.rank();
   const Scalar body = at(stage.body, load.subscripts());
   ir::Point along = axesOf(stage.extents, rank);
@@ -418,11 +418,10 @@ Value ElementEmitter::emitStage(const Stage& stage, Scalar load) {
   std::vector<int> widths{1};
   if (outerWidth == 1 && !along.empty()) {
     const auto whole = std::ranges::find_if(along, [&](Index axis) {
-      return !axis.isConstant() &&
-             loadsWhole(*form_, body, axis, nativeWidth(*target_, body.type()));
+      return !axis.isConstant() && loadsWhole(*form_, body, axis, vectors_.lanesOf(body.type()));
     });
     if (whole != along.end()) std::iter_swap(whole, along.end() - 1);
-    widths = widthsFor(*form_, *target_, body, along.back());
+    widths = widthsFor(*form_, vectors_, body, along.back());
   }
   const auto extentOf = [](Index axis) { return axis.isConstant() ? 1 : axis.atom()->extent(); };
   const Index innerAxis = along.empty() ? 0 : along.back(), innerExtent = extentOf(innerAxis);

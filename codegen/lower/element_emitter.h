@@ -4,8 +4,9 @@
 #include <variant>
 
 #include "codegen/loop/builder.h"
-#include "codegen/lower/kernel_form.h"
-#include "ir/target.h"
+#include "ir/kernel/form.h"
+#include "ir/kernel/work.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::codegen {
 
@@ -13,10 +14,10 @@ namespace onnx2so::codegen {
 /// loads are contiguous along the lanes. Each part is computed once while its block is open.
 class ElementEmitter {
  public:
-  ElementEmitter(const KernelForm& form, const ir::Target& target);
+  ElementEmitter(const ir::KernelForm& form, const ir::VectorUnit& vectors);
 
-  const KernelForm& form() const { return *form_; }
-  const ir::Target& target() const { return *target_; }
+  const ir::KernelForm& form() const { return *form_; }
+  const ir::VectorUnit& vectors() const { return vectors_; }
   loop::Builder& builder() { return builder_; }
 
   /// Whether exp gives 0 from now on where its result is nearly subnormal, which is faster.
@@ -53,7 +54,7 @@ class ElementEmitter {
   void place(int operand, const Home& home) { homes_.emplace(operand, home); }
   /// Has the elements of `stage` come from `source`, by their subscripts, and not be computed.
   using Source = std::function<loop::Value(const ir::Point&)>;
-  void supply(const Stage& stage, Source source) { sources_[&stage] = std::move(source); }
+  void supply(const ir::Stage& stage, Source source) { sources_[&stage] = std::move(source); }
   /// Writes what `target`, a load with contiguous lanes, reads.
   void store(ir::Scalar target, loop::Value value);
   /// Drops all that has been computed from a tensor, because that is about to change.
@@ -62,14 +63,14 @@ class ElementEmitter {
   ir::Index resolve(ir::Index index);
 
   /// Runs the epilogue of a tiled kernel on the values of its accumulators at `point`.
-  void finish(const TiledForm& tiled, const ir::Point& point,
+  void finish(const ir::TiledForm& tiled, const ir::Point& point,
               const std::vector<loop::Value>& accumulators);
   /// Emits `body` so that it runs only if `condition` holds, which must be the same in all lanes.
   void when(ir::Scalar condition, const std::function<void()>& body);
 
   /// `total` combined with one more step of a reduction.
   loop::Value accumulate(ir::Arithmetic combiner, loop::Value total, ir::Scalar step);
-  loop::Value identityOf(const Stage& stage, int width);
+  loop::Value identityOf(const ir::Stage& stage, int width);
 
  private:
   template <class Result>
@@ -91,7 +92,7 @@ class ElementEmitter {
   loop::Value emitCondition(ir::Index index);
   loop::Value emitLoad(ir::Scalar load);
   loop::Value emitGuard(ir::Scalar guard);
-  loop::Value emitStage(const Stage& stage, ir::Scalar load);
+  loop::Value emitStage(const ir::Stage& stage, ir::Scalar load);
   loop::Value emitLaneByLane(ir::Scalar scalar);
   ir::Scalar inLane(ir::Scalar scalar, ir::Index which);
   ir::Index emitChecked(const ir::Atom& atom);
@@ -101,15 +102,15 @@ class ElementEmitter {
   template <class Kind>
   const Kind* homeOf(ir::Scalar load) const;
 
-  const KernelForm* form_;
-  const ir::Target* target_;
+  const ir::KernelForm* form_;
+  ir::VectorUnit vectors_;
   loop::Builder builder_;
   bool flushesExp_ = false;
   std::unordered_map<ir::Scalar, Known<loop::Value>> values_;
   std::unordered_map<const ir::Atom*, Known<ir::Index>> checked_;
   std::vector<Known<KeptRow>> kept_;
   std::unordered_map<int, Home> homes_;
-  std::unordered_map<const Stage*, Source> sources_;
+  std::unordered_map<const ir::Stage*, Source> sources_;
 };
 
 }  // namespace onnx2so::codegen

@@ -13,7 +13,7 @@ using namespace ir;
 constexpr int kLaneId = 1 << 15;
 
 /// Up to this cost, four registers' worth of a body fits in the register file.
-constexpr int64_t kLightCost = 12;
+constexpr int64_t kCheapCost = 12;
 
 }  // namespace
 
@@ -34,10 +34,6 @@ bool hasBodyAxis(std::span<const Atom* const> variables) {
   });
 }
 
-int nativeWidth(const Target& target, DType type) {
-  return target.vectorBytes / std::max(byteSize(type), 4);
-}
-
 bool loadsWhole(const KernelForm& form, Scalar scalar, Index axis, int width) {
   if (axis.isConstant()) return true;
   const Index lane = laneAxis(width);
@@ -53,10 +49,10 @@ bool loadsWhole(const KernelForm& form, Scalar scalar, Index axis, int width) {
   });
 }
 
-std::vector<int> widthsFor(const KernelForm& form, const Target& target, Scalar scalar,
+std::vector<int> widthsFor(const KernelForm& form, const VectorUnit& vectors, Scalar scalar,
                            Index axis) {
-  const int native = nativeWidth(target, scalar.type());
-  const int wide = native * (costOf(scalar) <= kLightCost ? 4 : 2);
+  const int native = vectors.lanesOf(scalar.type());
+  const int wide = native * (costOf(scalar) <= kCheapCost ? 4 : 2);
   bool hasGuard = false;
   forEachPart(scalar, [&](Scalar part) {
     hasGuard |= part.kind() == Scalar::Kind::Guard && part.argument(0).dependsOn(axis);

@@ -4,8 +4,9 @@
 #include <vector>
 
 #include "codegen/loop/builder.h"
-#include "codegen/lower/kernel_form.h"
-#include "ir/target.h"
+#include "ir/kernel/form.h"
+#include "ir/kernel/work.h"
+#include "ir/target/target.h"
 
 /// A schedule vectorises by substituting `width * q + laneAxis(width)` for an axis. An expression
 /// in the lane axis is a vector, and the simplifier tells whether its lanes lie side by side.
@@ -20,18 +21,14 @@ int widthOf(ir::Index lane);
 /// Whether an axis of a body is among `variables`, as opposed to those of the loops built so far.
 bool hasBodyAxis(std::span<const ir::Atom* const> variables);
 
-/// How many elements of `type` a register holds. Narrow types go by the 32 bits that they are
-/// usually computed with.
-int nativeWidth(const ir::Target& target, ir::DType type);
-
 /// Whether, in vectors of `width` along `axis`, each load of a buffer in `scalar` is one access to
 /// memory: contiguous, or the same for all lanes.
-bool loadsWhole(const KernelForm& form, ir::Scalar scalar, ir::Index axis, int width);
+bool loadsWhole(const ir::KernelForm& form, ir::Scalar scalar, ir::Index axis, int width);
 
 /// The widths, widest first and ending in 1, with which to compute `scalar` along `axis`. A width
 /// of several registers gives the machine independent work to overlap.
-std::vector<int> widthsFor(const KernelForm& form, const ir::Target& target, ir::Scalar scalar,
-                           ir::Index axis);
+std::vector<int> widthsFor(const ir::KernelForm& form, const ir::VectorUnit& vectors,
+                           ir::Scalar scalar, ir::Index axis);
 
 /// Covers [begin, end) within [0, extent) with as many of the widest vectors as fit, then the next,
 /// and so on. `begin` is a multiple of the widest, and so is `end` unless it is `extent`.

@@ -11,15 +11,15 @@
 namespace onnx2so::codegen {
 
 /// Whether `scalar` is `guard(condition, load, 0)`, which a GPU does with one instruction.
-bool isPredicatedLoad(const KernelForm& form, ir::Scalar scalar);
+bool isPredicatedLoad(const ir::KernelForm& form, ir::Scalar scalar);
 
 /// `guard` as arithmetic that is always done, on predicated loads. Gives nothing if that would be
 /// much work, or if a side may fail or computes a reduction.
-std::optional<ir::Scalar> predicated(const KernelForm& form, ir::Scalar guard);
+std::optional<ir::Scalar> predicated(const ir::KernelForm& form, ir::Scalar guard);
 
 /// Visits the loads of buffers, plain or predicated, that `scalar` makes whichever branches it
 /// takes. One whose subscripts read data comes after the loads of those.
-void forEachEagerLoad(const KernelForm& form, ir::Scalar scalar,
+void forEachEagerLoad(const ir::KernelForm& form, ir::Scalar scalar,
                       const std::function<void(ir::Scalar)>& visit);
 
 /// Emits those loads, unless they need an axis of a body. A check of a subscript is a branch, so

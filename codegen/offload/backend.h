@@ -24,7 +24,6 @@ struct OffloadedRegion {
   std::vector<ir::Match> matches;
   /// By operand of the call, the value that stands for it: a parameter or a constant.
   std::vector<ir::Value> operands;
-  ir::Precision precision{};
 };
 
 /// An outside library or device that runs parts of a model. Each has a folder beside this file, and
@@ -44,11 +43,10 @@ struct Backend {
 std::span<const Backend> backends();
 /// Null if there is none of that name.
 const Backend* findBackend(std::string_view name);
-std::vector<const Backend*> backendsUsedBy(const ir::Module& module);
+std::vector<const Backend*> backendsUsedBy(std::span<const ir::Module> modules);
 
 /// Has the back end of the region that `op` calls fill in its part of `call`, and describes the
 /// region as the one task of a kernel.
-Kernel lowerRegion(const ir::Operation& op, ir::Precision precision, Image& image,
-                   runtime::KernelCall& call);
+Kernel lowerRegion(const ir::Operation& op, Image& image, runtime::KernelCall& call);
 
 }  // namespace onnx2so::codegen

@@ -18,8 +18,10 @@ const Backend* findBackend(std::string_view name) {
   return found != std::end(kBackends) ? found : nullptr;
 }
 
-std::vector<const Backend*> backendsUsedBy(const ir::Module& module) {
-  const std::vector<ir::FunctionPtr> functions = module.functions();
+std::vector<const Backend*> backendsUsedBy(std::span<const ir::Module> modules) {
+  std::vector<ir::FunctionPtr> functions;
+  for (const ir::Module& module : modules)
+    std::ranges::move(module.functions(), std::back_inserter(functions));
   std::vector<const Backend*> used;
   for (const Backend& backend : kBackends) {
     if (std::ranges::count(functions, backend.name, &ir::Function::backend) > 0) {

@@ -55,17 +55,16 @@ Index flopsOf(const Operation& anchor) {
 
 }  // namespace
 
-Kernel lowerRegion(const Operation& op, Precision precision, Image& image,
-                   runtime::KernelCall& call) {
+Kernel lowerRegion(const Operation& op, Image& image, runtime::KernelCall& call) {
   const Function& callee = *op.as<Call>()->callee;
   const Backend* backend = findBackend(callee.backend);
   ONNX2SO_CHECK(backend != nullptr);
   OffloadedRegion region = regionOf(op, *backend);
-  region.precision = precision;
-  call.isRegionOnDevice = callee.onGpu;
   image.setSymbol(call.backend, "onnx2so_backend_" + callee.backend);
-  Kernel kernel{
-      .name = callee.name, .symbols = backend->generate(region, image, call.region), .tasks = 1};
+  Kernel kernel{.name = callee.name,
+                .kind = "offloaded",
+                .symbols = backend->generate(region, image, call.region),
+                .variants = {{.plan = "a region of " + callee.backend, .tasks = 1}}};
   for (const Match& match : region.matches) kernel.flops = kernel.flops + flopsOf(match.anchor());
   for (const auto* buffers : {&op.operands, &callee.body.results}) {
     for (const Value buffer : *buffers) {

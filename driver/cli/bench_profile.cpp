@@ -107,9 +107,10 @@ void addProfile(Report& report, const std::vector<Step>& steps, const Profile& p
   report.json["share_of_limit"] = usesGpu ? Json() : Json(shareOfLimit);
   report.text += "\nKernels, by their median time in a run\n";
   report.text += tableOf(kernels, otherSteps, all, limits);
+  report.text += "\n" + plansText(steps);
   if (usesGpu) return;
   report.text += fmt::format(
-      "\nLimits of this machine on these threads\n"
+      "Limits of this machine on these threads\n"
       "  {:.1f} GFLOP/s in float32, and {:.1f} GB/s from memory\n"
       "  At those the steps would take {} instead of {}: the model runs at {:.0f}% of its limit\n",
       gigaflops, gigabytes, durationText(needed), durationText(all), 100 * shareOfLimit);

@@ -162,6 +162,7 @@ void addKernels(Report& report, const std::vector<Step>& steps) {
   }
   report.text += fmt::format("Kernels ({} launches of {})\n{}\n", kernels.size(), distinct.size(),
                              table.text());
+  report.text += plansText(steps);
 }
 
 void addMemory(Report& report, uintmax_t libraryBytes, std::optional<size_t> workspaceBytes,

@@ -1,6 +1,9 @@
 #include "driver/cli/report.h"
+#include "driver/cli/text.h"
 
 #include <fmt/core.h>
+
+#include <set>
 
 namespace onnx2so::driver::cli {
 
@@ -26,11 +29,26 @@ Json toJson(const Port& port, const ir::PortValue& value) {
   return json;
 }
 
+std::string plansText(std::span<const Step> steps) {
+  Table table("<<<");
+  std::set<std::tuple<std::string, std::string, std::string>> shown;
+  for (const Step& step : steps) {
+    if (step.kind.empty() || !shown.emplace(step.name, step.plan, step.declined).second) continue;
+    table.add({step.name, step.kind, step.plan});
+    if (!step.declined.empty()) table.add({"", "declined", step.declined});
+  }
+  return shown.empty() ? "" : fmt::format("Kinds and plans\n{}\n", table.text());
+}
+
 Json toJson(const Step& step) {
   const auto known = [](int64_t amount) { return amount >= 0 ? Json(amount) : Json(); };
+  const auto given = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   Json nodes = Json::array();
   for (const auto& [name, type] : step.nodes) nodes.push_back({{"name", name}, {"type", type}});
   return {{"name", step.name},
+          {"kind", given(step.kind)},
+          {"plan", given(step.plan)},
+          {"declined", given(step.declined)},
           {"device", step.onGpu ? "gpu" : "cpu"},
           {"nodes", nodes},
           {"flops", known(step.flops)},

@@ -35,5 +35,7 @@ std::string toText(const Json& json);
 Json toJson(const Port& port, const ir::PortValue& value);
 /// `name`, `nodes`, `flops` and `bytes`.
 Json toJson(const Step& step);
+/// A section with the kind and the plan of each distinct kernel, and why a faster kind declined.
+std::string plansText(std::span<const Step> steps);
 
 }  // namespace onnx2so::driver::cli

@@ -107,7 +107,7 @@ std::map<size_t, Source> sourcesOfKernels(const ir::Function& main, std::span<co
   ir::forEachOperation(main.body, [&](const ir::Operation& op) {
     if (op.is<ir::Call>() && !isTransfer(*op.as<ir::Call>()->callee)) add(op, {});
     if (op.is<ir::Loop>() && sources.size() < kernels.size() &&
-        steps[kernels[sources.size()]].name.starts_with(codegen::cuda::kRecurrenceName)) {
+        steps[kernels[sources.size()]].kind == codegen::cuda::kRecurrenceKind) {
       for (const auto& call : codegen::cuda::recurrentCallsOf(op)) add(op, call.fields);
     }
   });

@@ -66,12 +66,20 @@ class StepRecorder {
 std::vector<Step> stepsOf(const Library& library, const Context* context) {
   std::vector<Step> steps;
   for (size_t i = 0; i < library.api().step_count(); ++i) {
-    onnx2so_step_info info{.struct_size = sizeof(onnx2so_step_info)};
+    onnx2so_step_info info{
+        .struct_size = sizeof info, .kernel_kind = "", .plan = "", .declined = ""};
     const onnx2so_status status =
         library.api().step_info(context != nullptr ? context->get() : nullptr, i, &info);
     ONNX2SO_CHECK(status == ONNX2SO_OK);
-    Step& step = steps.emplace_back(Step{
-        info.kind == ONNX2SO_STEP_KERNEL, info.name, {}, info.flops, info.bytes, info.on_gpu != 0});
+    Step& step = steps.emplace_back(Step{info.kind == ONNX2SO_STEP_KERNEL,
+                                         info.name,
+                                         {},
+                                         info.flops,
+                                         info.bytes,
+                                         info.on_gpu != 0,
+                                         info.kernel_kind,
+                                         info.plan,
+                                         info.declined});
     for (size_t k = 0; k < info.node_count; ++k)
       step.nodes.push_back({info.node_names[k], info.node_types[k]});
   }

@@ -23,6 +23,8 @@ struct Step {
   int64_t flops;
   int64_t bytes;
   bool onGpu = false;
+  /// As onnx2so_step_info has them. A library from before ABI 5 has none.
+  std::string kind{}, plan{}, declined{};
 };
 
 /// `context` may be null.

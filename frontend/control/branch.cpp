@@ -42,9 +42,9 @@ Side buildSide(ir::Builder& builder, Defer defer, const std::function<Values()>&
 
 /// Sizes that are equal in both branches share a symbol. Any other stays as it is, unless it is
 /// made of symbols that a branch binds, and those differ between the two.
-std::vector<ir::OpenSize> openSizesOf(ir::Tensor condition, const Values& first,
-                                      const Values& second) {
-  std::vector<ir::OpenSize> open;
+std::vector<ir::DynamicSize> openSizesOf(ir::Tensor condition, const Values& first,
+                                         const Values& second) {
+  std::vector<ir::DynamicSize> open;
   std::vector<std::pair<Index, Index>> pairs;
   for (int k = 0; k < std::ssize(first); ++k) {
     const std::string subject = fmt::format("output {} of the branches", k);

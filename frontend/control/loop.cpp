@@ -109,7 +109,7 @@ class LoopBuilder {
 
   ir::Region buildBody() {
     std::vector<Index> symbols{loop_.counter};
-    for (const ir::OpenSize& size : loop_.open) symbols.push_back(size.symbol);
+    for (const ir::DynamicSize& size : loop_.open) symbols.push_back(size.symbol);
     builder_.openRegion(symbols);
     Values parameters;
     for (const ir::Type& type : withOpenSizes(ir::typesOf(operands_), loop_.open)) {
@@ -156,7 +156,7 @@ class LoopBuilder {
   /// Opens the sizes that an iteration changes. Those that are equal before and after it share a
   /// symbol. Returns whether they were all right as they were.
   bool reviseOpenSizes(const Values& parameters, const Values& results) {
-    std::vector<ir::OpenSize> open;
+    std::vector<ir::DynamicSize> open;
     std::vector<std::pair<Index, Index>> changes;
     for (int k = 1; k < std::ssize(parameters); ++k) {
       const std::string subject = fmt::format("the carried value {}", k - 1);
@@ -173,7 +173,7 @@ class LoopBuilder {
         const std::pair change(before[axis], after[axis]);
         const auto same = std::ranges::find(changes, change) - changes.begin();
         const bool keepsSymbol =
-            wasOpen && std::ranges::count(open, before[axis], &ir::OpenSize::symbol) == 0;
+            wasOpen && std::ranges::count(open, before[axis], &ir::DynamicSize::symbol) == 0;
         const Index symbol = same < std::ssize(open) ? open[same].symbol
                              : keepsSymbol ? before[axis]
                                            : symbolForEither(builder_, before[axis], after[axis]);

@@ -86,7 +86,7 @@ Tensor dequantize(const Quantized& x) {
 Scalar roundSteps(Scalar steps, Scalar zeroPoint) {
   const Scalar whole = apply(Arithmetic::Round, steps);
   const bool isZero = zeroPoint == Scalar::integer(zeroPoint.type(), 0);
-  return castToCode(isZero ? whole : whole + cast(zeroPoint, whole.type()), zeroPoint.type());
+  return castToQuantized(isZero ? whole : whole + cast(zeroPoint, whole.type()), zeroPoint.type());
 }
 
 Scalar quantizeElement(Scalar x, Scalar scale, Scalar zeroPoint) {

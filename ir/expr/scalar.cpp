@@ -217,7 +217,7 @@ Scalar cast(Scalar value, DType type) {
   return intern({.kind = Kind::Apply, .type = type, .op = Arithmetic::Cast, .arguments = {value}});
 }
 
-Scalar castToCode(Scalar value, DType type) {
+Scalar castToQuantized(Scalar value, DType type) {
   if (Number::lowest(type).bits == 0) return cast(value, type);
   const Scalar lowest = cast(Scalar::constant(type, Number::lowest(type)), value.type());
   return cast(select(less(lowest, value), value, lowest), type);

@@ -75,7 +75,7 @@ inline Scalar checkedValue(const Atom& atom) { return Scalar(atom.value); }
 
 Scalar cast(Scalar value, DType type);
 /// From a float to an integer. Unlike `cast`, it gives the lowest for a NaN, as quantisers do.
-Scalar castToCode(Scalar value, DType type);
+Scalar castToQuantized(Scalar value, DType type);
 Scalar bitcast(Scalar value, DType type);
 Scalar apply(Arithmetic op, Scalar a);
 Scalar apply(Arithmetic op, Scalar a, Scalar b);

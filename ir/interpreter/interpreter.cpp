@@ -296,7 +296,7 @@ class Interpreter {
     symbols_[symbol] = value;
   }
 
-  void setOpenSizes(std::span<const OpenSize> open, std::span<const Datum> values) {
+  void setOpenSizes(std::span<const DynamicSize> open, std::span<const Datum> values) {
     for (const auto& [result, axis, symbol] : open)
       setSymbol(symbol, values[result].array->dims()[axis]);
   }

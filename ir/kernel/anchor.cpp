@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ir/expr/substitution.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::ir {
 namespace {
@@ -99,15 +99,6 @@ Anchor anchorOf(const Operation& op) {
 
 int columnAxisOf(const Operation& contraction) {
   return contraction.is<Conv>() ? 1 : contraction.tensorType().rank() - 1;
-}
-
-int productsPerLane(const Target& target, DType input, DType weight, DType sum, Index depth) {
-  const auto isByte = [](DType type) { return type == DType::I8 || type == DType::U8; };
-  int products = 1;
-  if (isByte(input) && isByte(weight)) products = Target::kBytesPerDot;
-  if (input == DType::I16 && weight == DType::I16 && target.architecture == Architecture::X86_64)
-    products = 2;
-  return sum == DType::I32 && mod(depth, products) == 0 ? products : 1;
 }
 
 }  // namespace onnx2so::ir

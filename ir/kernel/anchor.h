@@ -7,8 +7,6 @@
 
 namespace onnx2so::ir {
 
-struct Target;
-
 /// The kind of loop nest that an operation needs. A kernel is built around one, which decides what
 /// may be fused with it and which schedule it gets.
 enum class Anchor : uint8_t {
@@ -47,9 +45,5 @@ std::optional<std::vector<int64_t>> blockOf(const Shape& shape, Scalar body);
 
 /// The axis of a contraction's result that only its second operand runs along.
 int columnAxisOf(const Operation& contraction);
-
-/// How many neighbouring products of a contraction one instruction adds to a lane: four of bytes,
-/// two of I16, and otherwise one. `depth` is the extent of the innermost axis of the sum.
-int productsPerLane(const Target& target, DType input, DType weight, DType sum, Index depth);
 
 }  // namespace onnx2so::ir

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::ir {
 

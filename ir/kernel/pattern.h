@@ -16,7 +16,6 @@
 #include <vector>
 
 #include "ir/operation.h"
-#include "ir/target.h"
 
 namespace onnx2so::ir {
 
@@ -57,7 +56,7 @@ struct Pattern {
   std::function<std::optional<std::string>(const Match&)> decline{};
   /// The type that the back end needs all of the anchor's operands to have. They are converted
   /// before the final matches are found, so a conversion may end the epilogue of another match.
-  std::function<DType(const Operation& anchor, const Target&)> operandType{};
+  std::function<DType(const Operation& anchor)> operandType{};
   /// Whether the back end works on the GPU, on tensors in its memory.
   bool onGpu = false;
 };

@@ -142,12 +142,12 @@ class Sweep {
     again_ |= fields != before;
   }
 
-  /// An open size that is needed keeps one of the results that have it.
+  /// An dynamic size that is needed keeps one of the results that have it.
   void keepSourcesOfSizes(const Operation& op) {
-    const std::vector<OpenSize>& open = openSizesOf(op.attributes);
+    const std::vector<DynamicSize>& open = openSizesOf(op.attributes);
     std::vector<bool>& fields = fieldsOf(op);
-    for (const OpenSize& size : open) {
-      const auto givesIt = [&](const OpenSize& other) {
+    for (const DynamicSize& size : open) {
+      const auto givesIt = [&](const DynamicSize& other) {
         return other.symbol == size.symbol && fields[other.result];
       };
       if (isNeeded(size.symbol) && std::ranges::none_of(open, givesIt)) fields[size.result] = true;
@@ -161,9 +161,9 @@ class Sweep {
       keep(region.results, wanted);
     }
     if (op.is<Loop>()) keep(op.operands, wanted);
-    std::vector<OpenSize>& open = openSizesOf(op.attributes);
-    std::erase_if(open, [&](const OpenSize& size) { return !wanted[size.result]; });
-    for (OpenSize& size : open) size.result = newPlace(size.result, wanted);
+    std::vector<DynamicSize>& open = openSizesOf(op.attributes);
+    std::erase_if(open, [&](const DynamicSize& size) { return !wanted[size.result]; });
+    for (DynamicSize& size : open) size.result = newPlace(size.result, wanted);
     std::vector<Type> types = op.type.fields();
     keep(types, wanted);
     op.type = Type::tuple(std::move(types));

@@ -11,8 +11,8 @@ namespace {
 
 /// Visits each place where `attributes` name a symbol that they bind.
 void forEachBinding(Attributes& attributes, const std::function<void(Index&)>& visit) {
-  const auto visitOpen = [&](std::vector<OpenSize>& open) {
-    for (OpenSize& size : open) visit(size.symbol);
+  const auto visitOpen = [&](std::vector<DynamicSize>& open) {
+    for (DynamicSize& size : open) visit(size.symbol);
   };
   std::visit(Overloaded{
                  [&](BindDim& bind) { visit(bind.symbol); },
@@ -44,7 +44,7 @@ void Rewriter::define(Index symbol, Index value) {
   if (translate(symbol) != value) symbols_.emplace_back(symbol, value);
 }
 
-void Rewriter::closeSizes(std::span<const OpenSize> open, std::span<const Value> values) {
+void Rewriter::closeSizes(std::span<const DynamicSize> open, std::span<const Value> values) {
   for (const auto& [result, axis, symbol] : open)
     define(symbol, values[result]->tensorType().shape[axis]);
 }

@@ -34,8 +34,8 @@ class Rewriter {
 
   /// Makes a symbol of the source stand for `value`, in the rest of the region.
   void define(Index symbol, Index value);
-  /// Defines open sizes as those that `values` have.
-  void closeSizes(std::span<const OpenSize> open, std::span<const Value> values);
+  /// Defines dynamic sizes as those that `values` have.
+  void closeSizes(std::span<const DynamicSize> open, std::span<const Value> values);
   /// These give a part of the source with what now stands for its symbols.
   Index translate(Index index) const;
   Type translate(const Type& type) const;

@@ -287,7 +287,7 @@ class FunctionParser {
 
   Attributes matmul(Draft& draft) {
     draft.operands = operands(2);
-    return Matmul{accumulator(draft), lexer_.accept("allow_tf32")};
+    return Matmul{accumulator(draft), parsePrecision()};
   }
 
   Attributes conv(Draft& draft) {
@@ -310,8 +310,17 @@ class FunctionParser {
     perAxis("pad_before", &WindowAxis::padBefore, index);
     perAxis("pad_after", &WindowAxis::padAfter, index);
     if (lexer_.accept("groups")) conv.groups = positive();
-    conv.allowsTf32 = lexer_.accept("allow_tf32");
+    conv.precision = parsePrecision();
     return conv;
+  }
+
+  Precision parsePrecision() {
+    if (!lexer_.accept("precision")) return Precision::F32;
+    for (const Precision precision : {Precision::Tf32, Precision::F16, Precision::BF16}) {
+      if (lexer_.accept(nameOf(precision))) return precision;
+    }
+    lexer_.expect("f32");
+    return Precision::F32;
   }
 
   Attributes serial(Draft& draft) {
@@ -390,8 +399,8 @@ class FunctionParser {
   }
 
   /// `open(SYMBOL = [RESULT, AXIS], ...)`, or nothing.
-  std::vector<OpenSize> openSizes() {
-    std::vector<OpenSize> open;
+  std::vector<DynamicSize> openSizes() {
+    std::vector<DynamicSize> open;
     if (!lexer_.accept("open")) return open;
     lexer_.list("(", ")", [&] {
       const Index symbol = expressions_.introducedSymbol();
@@ -426,7 +435,7 @@ class FunctionParser {
     const bool conditional = lexer_.accept("while");
     if (conditional && (names.empty() || !lexer_.accept(names[0].text)))
       lexer_.failExpecting("the first carried value");
-    const std::vector<OpenSize> open = openSizes();
+    const std::vector<DynamicSize> open = openSizes();
     draft.regions.push_back(region(names, withOpenSizes(typesOf(draft.operands), open)));
     return Loop{trips, counter, conditional, open};
   }

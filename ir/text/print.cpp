@@ -185,7 +185,11 @@ class ModulePrinter {
 
   void printDetails(const Operation& op, const Matmul& matmul) {
     printOperands(op);
-    if (matmul.allowsTf32) write(" allow_tf32");
+    printPrecision(matmul.precision);
+  }
+
+  void printPrecision(Precision precision) {
+    if (precision != Precision::F32) write(" precision {}", nameOf(precision));
   }
 
   void printDetails(const Operation& op, const Conv& conv) {
@@ -200,7 +204,7 @@ class ModulePrinter {
     printUnless(0, "pad_before", &WindowAxis::padBefore);
     printUnless(0, "pad_after", &WindowAxis::padAfter);
     if (conv.groups != 1) write(" groups {}", conv.groups);
-    if (conv.allowsTf32) write(" allow_tf32");
+    printPrecision(conv.precision);
   }
 
   void printDetails(const Operation& op, const Serial& serial) {
@@ -252,7 +256,7 @@ class ModulePrinter {
     write(" {} = {}", expressions_.print(bind.symbol), list(op.operands));
   }
 
-  void printOpenSizes(std::span<const OpenSize> open) {
+  void printOpenSizes(std::span<const DynamicSize> open) {
     std::vector<std::string> sizes;
     for (const auto& [result, axis, symbol] : open) {
       sizes.push_back(fmt::format("{} = [{}, {}]", expressions_.print(symbol), result, axis));

@@ -86,7 +86,7 @@ class Tracer {
 
 std::vector<Value> growthOf(const Operation& loop, int carried) {
   Tracer tracer;
-  const bool grows = std::ranges::count(loop.as<Loop>()->open, carried, &OpenSize::result) > 0 &&
+  const bool grows = std::ranges::count(loop.as<Loop>()->open, carried, &DynamicSize::result) > 0 &&
                      tracer.grows(loop, carried) &&
                      std::ranges::any_of(tracer.passed, &Operation::is<Concat>);
   return grows ? tracer.passed : std::vector<Value>();

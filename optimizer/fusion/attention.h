@@ -1,18 +1,15 @@
-// Attention is recognised by how its operations read each other, not by how an exporter spells it:
-//
-//     matmul -> maps and reductions, each within one row of the scores -> matmul
-//
-// One kernel can then work through a few rows at a time, and never stores the scores.
 #pragma once
 
 #include <set>
 
+#include "ir/kernel/decision.h"
 #include "optimizer/analysis/dataflow.h"
 
 namespace onnx2so::transform {
 
-/// The nodes from the matmul `first` to the second, or none if no attention begins there. Nothing
-/// else reads any but the last.
-std::set<int> attentionFrom(const analysis::Dataflow& flow, int first);
+/// The nodes from the matmul `first` to the next one, if `ir::classify` takes them for an attention
+/// and nothing else reads any but the last. There are none unless a reduction lies between two
+/// matmuls there. The reason, if those decline, is ready for a report.
+ir::Decision<std::set<int>> attentionFrom(const analysis::Dataflow& flow, int first);
 
 }  // namespace onnx2so::transform

@@ -10,12 +10,13 @@ namespace onnx2so::transform {
 
 Pass fuseOps() {
   return {"FuseOps", [](const ir::Module& module, const PassContext& context) {
-            const bool forGpu = !context.target.gpus.empty();
             const std::unordered_set<ir::Value> appends = analysis::appendsOf(module);
             std::vector<Group> groups;
+            std::vector<ir::Remark> remarks;
             forEachRegion(*module.main, [&](const ir::Region& region) {
-              std::ranges::move(context.level > 0 ? partitionForFusion(region, appends, forGpu)
-                                                  : partitionSingly(region, appends),
+              std::ranges::move(context.level > 0
+                                    ? partitionForFusion(region, appends, context.target, remarks)
+                                    : partitionSingly(region, appends),
                                 std::back_inserter(groups));
             });
             int count = 0;
@@ -23,7 +24,9 @@ Pass fuseOps() {
               function.name = "kernel" + std::to_string(count++);
               function.isKernel = true;
             };
-            return module.withMain(outline(*module.main, groups, label));
+            ir::Module fused = module.withMain(outline(*module.main, groups, label));
+            fused.remarks = std::move(remarks);
+            return fused;
           }};
 }
 

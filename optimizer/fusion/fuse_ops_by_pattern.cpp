@@ -2,8 +2,8 @@
 
 #include "ir/rewrite/regions.h"
 #include "ir/rewrite/rewriter.h"
-#include "optimizer/fusion/offload.h"
 #include "optimizer/fusion/outline.h"
+#include "optimizer/passes.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -36,7 +36,7 @@ FunctionPtr convertOperands(const FunctionPtr& function, std::span<const Pattern
   std::unordered_map<Value, DType> types;
   for (const Match& match : matchesIn(*function, patterns)) {
     if (const auto& operandType = patterns[match.pattern].operandType)
-      types.emplace(&match.anchor(), operandType(match.anchor(), context.target));
+      types.emplace(&match.anchor(), operandType(match.anchor()));
   }
   if (types.empty()) return function;
   return rewrite(*function, [&](Rewriter& rewriter, const Operation& op) -> Value {

@@ -5,8 +5,8 @@
 
 #include "ir/rewrite/regions.h"
 #include "optimizer/analysis/dependencies.h"
-#include "optimizer/fusion/offload.h"
 #include "optimizer/fusion/outline.h"
+#include "optimizer/passes.h"
 
 namespace onnx2so::transform {
 namespace {

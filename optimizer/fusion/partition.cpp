@@ -17,9 +17,9 @@
 // each panel of its weights.
 //
 // Before all that, each attention ("optimizer/fusion/attention.h") becomes one tiled anchor. It
-// copies its operands before it multiplies them, and evaluates light maps on the way. So do
-// the three steps of Winograd's method, where "optimizer/fusion/transformed_product.h" says so. On
-// a GPU, where a launch costs more than arithmetic, it evaluates any maps of its queries, and the
+// copies its operands before it multiplies them, and evaluates cheap elementwise maps on the way.
+// So do the three steps of Winograd's method, where "optimizer/fusion/winograd.h" says so. On a
+// GPU, where a launch costs more than arithmetic, it evaluates any maps of its queries, and the
 // cheapest maps are computed however often they are read.
 //
 // The reductions that decide on the fallback of a map in blocks (see ir::Fallback), or compute it,
@@ -27,7 +27,7 @@
 //
 // A map that widens bytes goes with its reader if it can, so that it is the bytes that are stored.
 //
-// The epilogue of a product of gates ("ir/kernel/gates.h") may have several results, as an LSTM
+// The epilogue of a matmul of gates ("ir/kernel/gates.h") may have several results, as an LSTM
 // cell has. It ends before anything else reads one of them, so no cycle can arise there either.
 
 #include "optimizer/fusion/partition.h"
@@ -44,8 +44,8 @@
 #include "ir/kernel/gates.h"
 #include "optimizer/analysis/dataflow.h"
 #include "optimizer/fusion/attention.h"
-#include "optimizer/fusion/light_maps.h"
-#include "optimizer/fusion/transformed_product.h"
+#include "optimizer/fusion/cheap_maps.h"
+#include "optimizer/fusion/winograd.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -125,19 +125,24 @@ void appendOperation(std::vector<Value>& operations, Value op) {
 
 class Partitioner {
  public:
-  Partitioner(const Region& region, const std::unordered_set<Value>& leftOut, bool forGpu)
+  Partitioner(const Region& region, const std::unordered_set<Value>& leftOut, const Target& target)
       : flow_(region, leftOut),
-        forGpu_(forGpu),
+        target_(target),
+        forGpu_(!target.gpus.empty()),
         claimedBy_(nodes().size(), kNobody),
         perRow_(nodes().size()) {}
 
-  std::vector<Group> run() {
+  std::vector<Group> run(std::vector<Remark>& remarks) {
     const int count = static_cast<int>(nodes().size());
     for (const Dataflow::Node& node : nodes()) anchors_.push_back(anchorOf(*node.op));
     for (int node = 0; node < count; ++node) perRow_[node] = isPerRow(node);
     for (int node = 0; node < count; ++node) {
-      claimChain({.members = attentionFrom(flow_, node), .tiled = true, .scores = node});
-      claimChain({.members = winogradConvFrom(flow_, node), .tiled = true});
+      if (const Decision<std::set<int>> attention = attentionFrom(flow_, node)) {
+        claimChain({.members = *attention, .tiled = true, .scores = node});
+      } else {
+        remarks.push_back({nodes()[node].op->origin, attention.reason()});
+      }
+      claimChain({.members = winogradConvFrom(flow_, node, target_), .tiled = true});
     }
     for (const int node : claimingOrder()) {
       const bool endsChain =
@@ -326,7 +331,7 @@ class Partitioner {
 
   bool repeatsFreely(int node) const {
     const Operation& op = *nodes()[node].op;
-    return forGpu_ && (isLightMap(op) || expandsCheaply(op)) && !readsRow(node);
+    return forGpu_ && (isCheapUnaryMap(op) || expandsCheaply(op)) && !readsRow(node);
   }
 
   bool admits(const Draft& draft, int node, const std::vector<Access>& accesses) const {
@@ -337,7 +342,7 @@ class Partitioner {
       if (!definition.isView() && decodesConstants(*nodes()[node].op)) {
         return std::ranges::all_of(accesses, &Access::forWeights);
       }
-      if (draft.scores && isLightMap(*nodes()[node].op)) return true;
+      if (draft.scores && isCheapUnaryMap(*nodes()[node].op)) return true;
       if (forGpu_ && anchors_[node] == Anchor::None && !readsRow(node) &&
           std::ranges::all_of(accesses, &Access::forQueries))
         return true;
@@ -434,6 +439,7 @@ class Partitioner {
   }
 
   Dataflow flow_;
+  const Target& target_;
   bool forGpu_;
   std::vector<Draft> drafts_;
   /// By node: the draft that it is the root of, or the anchor or epilogue.
@@ -457,8 +463,9 @@ std::vector<Group> partitionSingly(const Region& region, const std::unordered_se
 }
 
 std::vector<Group> partitionForFusion(const Region& region,
-                                      const std::unordered_set<Value>& leftOut, bool forGpu) {
-  std::vector<Group> groups = Partitioner(region, leftOut, forGpu).run();
+                                      const std::unordered_set<Value>& leftOut,
+                                      const Target& target, std::vector<Remark>& remarks) {
+  std::vector<Group> groups = Partitioner(region, leftOut, target).run(remarks);
   for (const auto& op : region.operations) {
     if (op->is<Serial>()) groups.push_back({{op.get()}});
   }

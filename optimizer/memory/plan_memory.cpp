@@ -1,5 +1,3 @@
-#include "optimizer/memory/plan_memory.h"
-
 #include <algorithm>
 #include <climits>
 #include <optional>
@@ -18,6 +16,7 @@
 #include "optimizer/memory/footprint.h"
 #include "optimizer/memory/liveness.h"
 #include "optimizer/memory/waves.h"
+#include "optimizer/passes.h"
 
 namespace onnx2so::transform {
 namespace {

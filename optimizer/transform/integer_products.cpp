@@ -1,4 +1,4 @@
-// Each operand is stored as `code - shift`, in the type that the machine multiplies best:
+// Each operand is stored as `value - shift`, in the type that the machine multiplies best:
 //
 // - With a dot product of bytes, the shift is 0 or ±128 and only changes the signedness. What is
 //   left of the zero points, a and b, is taken off afterwards:
@@ -16,14 +16,14 @@
 #include "ir/kernel/anchor.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/tensor_ops.h"
-#include "optimizer/analysis/coded_operand.h"
+#include "optimizer/analysis/quantized_operand.h"
 #include "optimizer/passes.h"
 
 namespace onnx2so::transform {
 namespace {
 
 using namespace ir;
-using analysis::CodedOperand;
+using analysis::QuantizedOperand;
 
 /// A longer sum might wrap, where the floats that it stands for would not.
 constexpr int64_t kMaxDepth = INT32_MAX / (255 * 255);
@@ -38,22 +38,22 @@ struct Storage {
 
   bool operator==(const Storage&) const = default;
 
-  Scalar encode(Scalar code) const {
-    return type == code.type() ? code : cast(cast(code, DType::I16) - shift, type);
+  Scalar encode(Scalar value) const {
+    return type == value.type() ? value : cast(cast(value, DType::I16) - shift, type);
   }
   Scalar decode(Scalar stored, DType original) const {
     return cast(cast(stored, DType::I16) + shift, original);
   }
 };
 
-Storage storageOf(const CodedOperand& operand, DType type) {
+Storage storageOf(const QuantizedOperand& operand, DType type) {
   if (type == DType::I16) return {type, cast(operand.zero, type)};
-  const int64_t shift = Number::lowest(operand.code.type()).bits - Number::lowest(type).bits;
+  const int64_t shift = Number::lowest(operand.value.type()).bits - Number::lowest(type).bits;
   return {type, Scalar::integer(DType::I16, shift)};
 }
 
 struct Factor {
-  CodedOperand coded;
+  QuantizedOperand quantized;
   Shape shape;
   /// For each of its axes, the axis of the result or kSummed.
   std::vector<int> places;
@@ -64,7 +64,7 @@ struct Factor {
   /// The zero point of what is stored, as an I32.
   Scalar zeroLeft() const {
     if (storage.type == DType::I16) return Scalar::integer(DType::I32, 0);
-    return cast(coded.zero, DType::I32) - cast(storage.shift, DType::I32);
+    return cast(quantized.zero, DType::I32) - cast(storage.shift, DType::I32);
   }
   bool isCentred() const { return zeroLeft() == Scalar::integer(DType::I32, 0); }
 
@@ -86,11 +86,12 @@ struct Factor {
 };
 
 std::optional<Factor> factorOf(const Operation& op, int which) {
-  const std::optional<CodedOperand> coded = analysis::asCoded(op.operands[which]);
-  if (!coded) return std::nullopt;
+  const std::optional<QuantizedOperand> quantized = analysis::asQuantized(op.operands[which]);
+  if (!quantized) return std::nullopt;
   const Shape& shape = op.operands[which]->tensorType().shape;
   const int rank = static_cast<int>(shape.size());
-  Factor factor{*coded, shape, std::vector(rank, kSummed), 1, storageOf(*coded, DType::I16)};
+  Factor factor{*quantized, shape, std::vector(rank, kSummed), 1,
+                storageOf(*quantized, DType::I16)};
   if (op.is<Conv>()) {
     factor.places[0] = which;
   } else {
@@ -100,7 +101,7 @@ std::optional<Factor> factorOf(const Operation& op, int which) {
     }
   }
   for (int axis = 0; const Index variable : axesOf(shape)) {
-    const bool varies = coded->zero.dependsOn(variable) || coded->scale.dependsOn(variable);
+    const bool varies = quantized->zero.dependsOn(variable) || quantized->scale.dependsOn(variable);
     if (factor.places[axis++] == kSummed && varies) return std::nullopt;
   }
   return factor;
@@ -112,17 +113,27 @@ bool isWeight(Value value, int steps = kMaxStepsToWeights) {
          (steps > 0 && value->is<Map>() && std::ranges::all_of(value->operands, isSource));
 }
 
-struct Product {
+struct IntegerMatmul {
   Factor input, weights;
+  const Instruction* instruction;
 };
 
-bool multipliesBytes(const Target& target, Index depth) {
-  if (!target.gpus.empty()) return true;
-  if (target.byteDot != ByteDot::SaturatingPairs) return target.hasDotInstruction();
-  return depth.isConstant() && mod(depth, Target::kBytesPerCheck) == 0;
+/// The instruction for inputs of either kind of byte, or for both operands in I16.
+const Instruction& instructionFor(const Target& target, Index depth, bool takesBytes) {
+  const auto available = target.gpus.empty() ? std::span(target.instructions) : gpuInstructions();
+  const auto fastest = [&](DType input, DType weight) {
+    return &fastestOf(available,
+                      {input, weight, DType::I32, depth, Precision::F32, /*mayPad=*/true});
+  };
+  const Instruction* best = fastest(DType::I16, DType::I16);
+  for (const DType input : {DType::U8, DType::I8}) {
+    const Instruction* bytes = fastest(input, DType::I8);
+    if (takesBytes && bytes->rate > best->rate) best = bytes;
+  }
+  return *best;
 }
 
-std::optional<Product> productOf(const Operation& op, const Target& target) {
+std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& target) {
   if (anchorOf(op) != Anchor::Contraction) return std::nullopt;
   const DType type = op.tensorType().element;
   const auto hasType = [&](Value operand) { return operand->tensorType().element == type; };
@@ -130,21 +141,23 @@ std::optional<Product> productOf(const Operation& op, const Target& target) {
     return std::nullopt;
   std::optional<Factor> input = factorOf(op, 0), weights = factorOf(op, 1);
   if (!input || !weights) return std::nullopt;
-  // A product of two activations may be part of an attention, which is better left whole.
-  if (type == DType::F32 && (!isWeight(weights->coded.codes()) ||
+  // A matmul of two activations may be part of an attention, which is better left whole.
+  if (type == DType::F32 && (!isWeight(weights->quantized.values()) ||
                              !provablyLessEqual(product(weights->summedExtents()), kMaxDepth))) {
     return std::nullopt;
   }
-  Product bytes{*input, *weights};
-  const bool isUnsigned = !target.gpus.empty() || target.byteDot != ByteDot::SignedBySigned;
-  bytes.input.storage = storageOf(input->coded, isUnsigned ? DType::U8 : DType::I8);
-  bytes.weights.storage = storageOf(weights->coded, DType::I8);
+  Factor byteWeights = *weights;
+  byteWeights.storage = storageOf(weights->quantized, DType::I8);
   // The sums of a convolution's inputs would be another convolution.
-  const bool takesBytes = multipliesBytes(target, input->shape[input->depthAxis]) &&
-                          (op.is<Matmul>() || bytes.weights.isCentred());
-  if (takesBytes) return bytes;
+  const Instruction& instruction = instructionFor(target, input->shape[input->depthAxis],
+                                                  op.is<Matmul>() || byteWeights.isCentred());
+  if (instruction.right == DType::I8) {
+    input->storage = storageOf(input->quantized, instruction.left);
+    return IntegerMatmul{*input, byteWeights, &instruction};
+  }
   // A GPU has no fast way with I16.
-  return target.gpus.empty() ? std::optional(Product{*input, *weights}) : std::nullopt;
+  if (!target.gpus.empty()) return std::nullopt;
+  return IntegerMatmul{*input, *weights, &instruction};
 }
 
 /// `x` at `start` within a tensor of `shape`, which is otherwise `fill`.
@@ -159,30 +172,28 @@ Tensor embedded(Tensor x, const Shape& shape, const Point& start, Scalar fill) {
   });
 }
 
-/// Rewrites one product.
+/// Rewrites one matmul or convolution.
 class Multiplier {
  public:
-  /// Codes that have been given another type where they are computed.
-  struct Recoded {
+  /// Quantised values that have been given another type where they are computed.
+  struct Retyped {
     Storage storage;
     Value stored = nullptr;
   };
-  using Recodings = std::unordered_map<Value, Recoded>;
+  using Retypings = std::unordered_map<Value, Retyped>;
 
-  Multiplier(Rewriter& rewriter, const Operation& op, Product product, const Target& target)
+  Multiplier(Rewriter& rewriter, const Operation& op, IntegerMatmul matmul, const Target& target)
       : rewriter_(rewriter),
         op_(op),
-        input_(std::move(product.input)),
-        weights_(std::move(product.weights)) {
+        input_(std::move(matmul.input)),
+        weights_(std::move(matmul.weights)) {
     const auto* conv = op.as<Conv>();
     if (!target.gpus.empty() || (conv != nullptr && conv->groups > 1)) return;
-    const int products = productsPerLane(target, input_.storage.type, weights_.storage.type,
-                                         DType::I32, Target::kBytesPerDot);
-    extraDepth_ = mod(-input_.shape[input_.depthAxis], products);
+    extraDepth_ = mod(-input_.shape[input_.depthAxis], matmul.instruction->tile.depth);
   }
 
-  Value run(const Recodings& recodings) {
-    const Tensor x = storedInput(recodings), w = storedWeights();
+  Value run(const Retypings& retypings) {
+    const Tensor x = storedInput(retypings), w = storedWeights();
     Tensor sums = multiply(x, w);
     const Tensor inputZero = parameter(input_, input_.zeroLeft());
     if (!input_.isCentred()) sums = sums - inputZero * sumsOf(weights_, w);
@@ -192,7 +203,7 @@ class Multiplier {
       sums = sums - parameter(weights_, weights_.zeroLeft()) * centred;
     }
     const Tensor scale =
-        parameter(input_, input_.coded.scale) * parameter(weights_, weights_.coded.scale);
+        parameter(input_, input_.quantized.scale) * parameter(weights_, weights_.quantized.scale);
     const auto scaled = [](std::span<const Scalar> e) { return cast(e[0], e[1].type()) * e[1]; };
     return elementwise({sums, scale}, scaled).value();
   }
@@ -203,7 +214,7 @@ class Multiplier {
   /// An expression of `factor`, for a body in the new function.
   Scalar renewed(const Factor& factor, Scalar old) const {
     return Substitution().setLoads([&](Scalar load, Point subscripts) {
-      return rewriter_.tensor(factor.coded.inputs[load.operand()])(std::move(subscripts));
+      return rewriter_.tensor(factor.quantized.inputs[load.operand()])(std::move(subscripts));
     })(old);
   }
 
@@ -211,12 +222,13 @@ class Multiplier {
     return builder().map(factor.shape, [&](const Point&) { return renewed(factor, element); });
   }
 
-  Tensor storedInput(const Recodings& recodings) const {
-    const auto known = recodings.find(input_.coded.codes());
-    if (known == recodings.end() || known->second.storage != input_.storage)
-      return tensorOf(input_, input_.storage.encode(input_.coded.code));
+  Tensor storedInput(const Retypings& retypings) const {
+    const auto known = retypings.find(input_.quantized.values());
+    if (known == retypings.end() || known->second.storage != input_.storage)
+      return tensorOf(input_, input_.storage.encode(input_.quantized.value));
     const Tensor stored = builder().tensor(known->second.stored);
-    return view(stored, input_.shape, [&](const Point&) { return input_.coded.code.subscripts(); });
+    return view(stored, input_.shape,
+                [&](const Point&) { return input_.quantized.value.subscripts(); });
   }
 
   Shape deepened(const Factor& factor) const {
@@ -225,14 +237,14 @@ class Multiplier {
     return shape;
   }
 
-  /// The codes are padded before they are widened, so that they are folded and stay bytes.
+  /// The values are padded before they are widened, so that they are folded and stay bytes.
   Tensor storedWeights() const {
     const Shape shape = deepened(weights_);
     const Storage storage{weights_.storage.type, renewed(weights_, weights_.storage.shift)};
-    const Tensor codes =
-        embedded(tensorOf(weights_, weights_.coded.code), shape, Point(shape.size()),
-                 cast(storage.shift, weights_.coded.code.type()));
-    return builder().map(shape, [&](const Point& point) { return storage.encode(codes(point)); });
+    const Tensor values =
+        embedded(tensorOf(weights_, weights_.quantized.value), shape, Point(shape.size()),
+                 cast(storage.shift, weights_.quantized.value.type()));
+    return builder().map(shape, [&](const Point& point) { return storage.encode(values(point)); });
   }
 
   /// A convolution pads with zeros, so any other zero point is put around its input first.
@@ -285,60 +297,60 @@ class Multiplier {
   Index extraDepth_;
 };
 
-/// Where a map computes codes, it goes on to give them the type that their first product wants.
-/// Other readers convert them back, so that only one copy is stored.
-Multiplier::Recodings planRecodings(const Function& function, const Target& target) {
-  Multiplier::Recodings recodings;
+/// Where a map computes quantised values, it goes on to give them the type that their first matmul
+/// wants. Other readers convert them back, so that only one copy is stored.
+Multiplier::Retypings planRetypings(const Function& function, const Target& target) {
+  Multiplier::Retypings retypings;
   forEachOperation(function.body, [&](const Operation& op) {
-    const std::optional<Product> product = productOf(op, target);
-    if (!product) return;
-    const Value codes = product->input.coded.codes();
-    const Storage& storage = product->input.storage;
-    if (codes->is<Map>() && storage.shift.isConstant() &&
-        storage.type != codes->tensorType().element) {
-      recodings.try_emplace(codes, Multiplier::Recoded{storage});
+    const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, target);
+    if (!matmul) return;
+    const Value values = matmul->input.quantized.values();
+    const Storage& storage = matmul->input.storage;
+    if (values->is<Map>() && storage.shift.isConstant() &&
+        storage.type != values->tensorType().element) {
+      retypings.try_emplace(values, Multiplier::Retyped{storage});
     }
   });
-  return recodings;
+  return retypings;
 }
 
-Value recode(Rewriter& rewriter, const Operation& op, Multiplier::Recoded& recoded) {
+Value retype(Rewriter& rewriter, const Operation& op, Multiplier::Retyped& retyped) {
   using Elements = std::span<const Scalar>;
-  const Tensor codes = rewriter.builder().tensor(rewriter.copy(op));
-  const Storage& storage = recoded.storage;
-  const Tensor stored = elementwise({codes}, [&](Elements e) { return storage.encode(e[0]); });
-  recoded.stored = stored.value();
-  return elementwise({stored}, [&](Elements e) { return storage.decode(e[0], codes.element()); })
+  const Tensor values = rewriter.builder().tensor(rewriter.copy(op));
+  const Storage& storage = retyped.storage;
+  const Tensor stored = elementwise({values}, [&](Elements e) { return storage.encode(e[0]); });
+  retyped.stored = stored.value();
+  return elementwise({stored}, [&](Elements e) { return storage.decode(e[0], values.element()); })
       .value();
 }
 
-/// A map that dequantises recoded codes need not convert them back first.
-Value readRecoded(Rewriter& rewriter, const Operation& op, const Multiplier::Recodings& recodings) {
+/// A map that dequantises retyped values need not convert them back first.
+Value readRetyped(Rewriter& rewriter, const Operation& op, const Multiplier::Retypings& retypings) {
   const auto* map = op.as<Map>();
   if (map == nullptr || op.operands.size() != 1 || map->body.type() != DType::F32) return nullptr;
-  const auto found = recodings.find(op.operands[0]);
-  const auto coded = found != recodings.end() ? analysis::asCoded(&op) : std::nullopt;
-  if (!coded || coded->codes() != found->first || !coded->zero.isConstant() ||
-      !coded->scale.isConstant()) {
+  const auto found = retypings.find(op.operands[0]);
+  const auto quantized = found != retypings.end() ? analysis::asQuantized(&op) : std::nullopt;
+  if (!quantized || quantized->values() != found->first || !quantized->zero.isConstant() ||
+      !quantized->scale.isConstant()) {
     return nullptr;
   }
   const auto& [storage, stored] = found->second;
-  const Scalar zero = cast(coded->zero, DType::F32) - cast(storage.shift, DType::F32);
-  const Scalar code = Scalar::load(0, storage.type, coded->code.subscripts());
-  return rewriter.builder().add(Map{map->shape, (cast(code, DType::F32) - zero) * coded->scale},
-                                {stored});
+  const Scalar zero = cast(quantized->zero, DType::F32) - cast(storage.shift, DType::F32);
+  const Scalar value = Scalar::load(0, storage.type, quantized->value.subscripts());
+  return rewriter.builder().add(
+      Map{map->shape, (cast(value, DType::F32) - zero) * quantized->scale}, {stored});
 }
 
 }  // namespace
 
 Pass useIntegerProducts() {
   return {"UseIntegerProducts", [](const Module& module, const PassContext& context) {
-            Multiplier::Recodings recodings = planRecodings(*module.main, context.target);
+            Multiplier::Retypings retypings = planRetypings(*module.main, context.target);
             const auto rule = [&](Rewriter& rewriter, const Operation& op) -> Value {
-              if (recodings.contains(&op)) return recode(rewriter, op, recodings.at(&op));
-              const std::optional<Product> product = productOf(op, context.target);
-              if (!product) return readRecoded(rewriter, op, recodings);
-              return Multiplier(rewriter, op, *product, context.target).run(recodings);
+              if (retypings.contains(&op)) return retype(rewriter, op, retypings.at(&op));
+              const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, context.target);
+              if (!matmul) return readRetyped(rewriter, op, retypings);
+              return Multiplier(rewriter, op, *matmul, context.target).run(retypings);
             };
             return module.withMain(rewrite(*module.main, rule));
           }};

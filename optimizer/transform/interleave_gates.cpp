@@ -6,7 +6,7 @@
 #include "ir/rewrite/regions.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/tensor_ops.h"
-#include "optimizer/analysis/gated_products.h"
+#include "optimizer/analysis/gated_matmuls.h"
 #include "optimizer/passes.h"
 #include "optimizer/transform/joined_weights.h"
 
@@ -14,7 +14,7 @@ namespace onnx2so::transform {
 namespace {
 
 using namespace ir;
-using analysis::GatedProduct;
+using analysis::GatedMatmul;
 
 /// `sources` are one matrix that has the gates side by side, or a matrix for each gate.
 JoinedWeights interleaved(const std::vector<Value>& sources, Gates gates) {
@@ -34,21 +34,21 @@ class Interleaver {
     forEachRegion(function, [&](const Region& region) { add(region, takesDecoded); });
   }
 
-  bool hasWork() const { return !products_.empty(); }
+  bool hasWork() const { return !gated_.empty(); }
 
   /// What stood before a split is also copied as it was, and then dropped as unused.
   Value operator()(Rewriter& rewriter, const Operation& op) {
-    const auto found = productOf_.find(&op);
-    if (found == productOf_.end()) return nullptr;
-    const GatedProduct& product = products_[found->second];
-    if (&op == product.matmuls.front()) multiply(rewriter, product);
-    if (op.is<Matmul>()) return product.matmuls.size() > 1 ? parts_.at(&op)[0].value() : nullptr;
-    if (op.tensorType().shape.back() == product.gates.width) {
-      return computePart(rewriter, op, product.gates, 0).value();
+    const auto found = gatedOf_.find(&op);
+    if (found == gatedOf_.end()) return nullptr;
+    const GatedMatmul& gated = gated_[found->second];
+    if (&op == gated.matmuls.front()) multiply(rewriter, gated);
+    if (op.is<Matmul>()) return gated.matmuls.size() > 1 ? parts_.at(&op)[0].value() : nullptr;
+    if (op.tensorType().shape.back() == gated.gates.width) {
+      return computePart(rewriter, op, gated.gates, 0).value();
     }
     std::vector<Tensor> parts;
-    for (int64_t gate = 0; gate < product.gates.count; ++gate) {
-      parts.push_back(computePart(rewriter, op, product.gates, gate));
+    for (int64_t gate = 0; gate < gated.gates.count; ++gate) {
+      parts.push_back(computePart(rewriter, op, gated.gates, gate));
     }
     parts_.emplace(&op, std::move(parts));
     return nullptr;
@@ -56,37 +56,37 @@ class Interleaver {
 
  private:
   void add(const Region& region, bool takesDecoded) {
-    for (GatedProduct& product : analysis::findGatedProducts(region, takesDecoded)) {
-      for (const auto* list : {&product.matmuls, &product.beforeSplit, &product.partReaders}) {
-        for (const Value op : *list) productOf_.emplace(op, products_.size());
+    for (GatedMatmul& gated : analysis::findGatedMatmuls(region, takesDecoded)) {
+      for (const auto* list : {&gated.matmuls, &gated.beforeSplit, &gated.partReaders}) {
+        for (const Value op : *list) gatedOf_.emplace(op, gated_.size());
       }
-      products_.push_back(std::move(product));
+      gated_.push_back(std::move(gated));
     }
   }
 
   /// The iterations of an unrolled loop share their weights, and go on doing so.
-  const JoinedWeights& weightsOf(const GatedProduct& product) {
+  const JoinedWeights& weightsOf(const GatedMatmul& gated) {
     std::vector<Value> sources;
-    for (const Value matmul : product.matmuls) sources.push_back(matmul->operands[1]);
+    for (const Value matmul : gated.matmuls) sources.push_back(matmul->operands[1]);
     for (const auto& [from, gates, weights] : made_) {
-      if (from == sources && gates == product.gates) return weights;
+      if (from == sources && gates == gated.gates) return weights;
     }
-    made_.push_back({sources, product.gates, interleaved(sources, product.gates)});
+    made_.push_back({sources, gated.gates, interleaved(sources, gated.gates)});
     return made_.back().weights;
   }
 
-  void multiply(Rewriter& rewriter, const GatedProduct& product) {
-    const Operation& first = *product.matmuls.front();
-    const Value weights = weightsOf(product).addTo(rewriter.builder());
+  void multiply(Rewriter& rewriter, const GatedMatmul& gated) {
+    const Operation& first = *gated.matmuls.front();
+    const Value weights = weightsOf(gated).addTo(rewriter.builder());
     const Tensor whole =
         rewriter.builder().tensor(rewriter.copy(first, {rewriter[first.operands[0]], weights}, {}));
     Shape shape = whole.shape();
-    shape.back() = product.gates.width;
-    for (int64_t gate = 0; gate < product.gates.count; ++gate) {
-      const Value matmul = product.matmuls[gate % product.matmuls.size()];
+    shape.back() = gated.gates.width;
+    for (int64_t gate = 0; gate < gated.gates.count; ++gate) {
+      const Value matmul = gated.matmuls[gate % gated.matmuls.size()];
       rewriter.builder().setOrigin(matmul->origin);
       parts_[matmul].push_back(
-          view(whole, shape, [&](const Point& out) { return product.gates.pointOf(gate, out); }));
+          view(whole, shape, [&](const Point& out) { return gated.gates.pointOf(gate, out); }));
     }
   }
 
@@ -101,7 +101,7 @@ class Interleaver {
       const auto read = [&](Scalar load, Point subscripts) {
         const Value input = definition.inputs[load.operand()];
         const auto parts = parts_.find(input);
-        if (parts == parts_.end() || productOf_.at(input) != productOf_.at(&op)) {
+        if (parts == parts_.end() || gatedOf_.at(input) != gatedOf_.at(&op)) {
           return rewriter.tensor(input)(std::move(subscripts));
         }
         return parts->second.at((subscripts.back() - out.back()).value() / gates.width)(out);
@@ -116,8 +116,8 @@ class Interleaver {
     JoinedWeights weights;
   };
 
-  std::vector<GatedProduct> products_;
-  std::unordered_map<Value, size_t> productOf_;
+  std::vector<GatedMatmul> gated_;
+  std::unordered_map<Value, size_t> gatedOf_;
   /// The gates that stand for a matmul, or for a map before a split.
   std::unordered_map<Value, std::vector<Tensor>> parts_;
   std::vector<Weights> made_;

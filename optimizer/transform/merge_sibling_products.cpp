@@ -6,7 +6,7 @@
 #include "ir/tensor_ops.h"
 #include "optimizer/analysis/dataflow.h"
 #include "optimizer/analysis/decoding.h"
-#include "optimizer/fusion/light_maps.h"
+#include "optimizer/fusion/cheap_maps.h"
 #include "optimizer/passes.h"
 #include "optimizer/transform/joined_weights.h"
 
@@ -92,7 +92,7 @@ class FamilyFinder {
             nominal(op.tensorType().elementCount()) < nominal(node.op->tensorType().elementCount());
         return (isPart && !isScaled) || needsNoEpilogue(reader, isScaled);
       }
-      if (op.is<Map>()) return isLightMap(op) && needsNoEpilogue(reader, true);
+      if (op.is<Map>()) return isCheapUnaryMap(op) && needsNoEpilogue(reader, true);
       // Of the tiled kernels, only an attention evaluates maps as it reads.
       const bool hasWeights =
           op.is<Conv>() || (op.is<Matmul>() && analysis::decodingOf(op.operands[1]));

@@ -66,8 +66,10 @@ Walk walkOf(const Operation& op, const Target& target) {
   }
   walk.hasPanels = target.gpus.empty();
   if (!walk.hasPanels) return walk;
-  walk.together = productsPerLane(target, op.operands[0]->tensorType().element, weights.element,
-                                  op.tensorType().element, weights.shape[walk.inner.back()]);
+  const Multiplication multiplication{op.operands[0]->tensorType().element, weights.element,
+                                      op.tensorType().element, weights.shape[walk.inner.back()],
+                                      precisionOf(op.attributes)};
+  walk.together = target.instructionFor(multiplication).tile.depth;
   return walk;
 }
 

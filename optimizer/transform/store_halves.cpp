@@ -9,7 +9,7 @@
 #include "ir/definition.h"
 #include "ir/expr/float_format.h"
 #include "ir/kernel/anchor.h"
-#include "ir/kernel/rounded_products.h"
+#include "ir/precision.h"
 #include "ir/rewrite/rewriter.h"
 #include "optimizer/passes.h"
 
@@ -18,6 +18,14 @@ namespace {
 
 using namespace ir;
 using Values = std::unordered_set<Value>;
+/// The type that each value is to be stored in.
+using Types = std::unordered_map<Value, DType>;
+
+/// If its readers want different types, it stays wide.
+void want(Types& types, Value value, DType type) {
+  DType& wanted = types.try_emplace(value, type).first->second;
+  if (wanted != type) wanted = DType::F32;
+}
 
 const Function* kernelOf(const Operation& op) {
   const auto* call = op.as<Call>();
@@ -67,22 +75,25 @@ void noteSources(Value value, Values& sources) {
   for (const Value operand : value->operands) noteSources(operand, sources);
 }
 
-/// What tensor cores would round anyway.
-Values factorsOf(const Function& kernel) {
-  Values factors;
+/// What tensor cores multiply, with the type that they would round it to anyway.
+Types factorsOf(const Function& kernel) {
+  Types factors;
   for (const auto& op : kernel.body.operations) {
     if (anchorOf(*op) != Anchor::Contraction || op->tensorType().element != DType::F32 ||
         provablyLessEqual(product(definitionOf(*op)->extents), kLeastDepthToRound - 1)) {
       continue;
     }
-    for (const Value operand : op->operands) noteSources(operand, factors);
+    Values sources;
+    for (const Value operand : op->operands) noteSources(operand, sources);
+    for (const Value source : sources)
+      want(factors, source, storageTypeOf(precisionOf(op->attributes)));
   }
   return factors;
 }
 
 /// Going backwards: the factors, and the layers' outputs on their way to becoming one. What only a
 /// norm or a residual sum reads stays wide, since that is where a model's largest values lie.
-Values chooseHalves(const Region& main) {
+Types chooseHalves(const Region& main) {
   std::vector<Value> calls;
   Values escaping(main.results.begin(), main.results.end());
   forEachOperation(main, [&](const Operation& op) {
@@ -92,11 +103,12 @@ Values chooseHalves(const Region& main) {
       escaping.insert(region.results.begin(), region.results.end());
   });
 
-  Values halves;
+  Types halves;
   for (const Value call : std::views::reverse(calls)) {
     const Function& kernel = *kernelOf(*call);
-    const Values factors = factorsOf(kernel);
-    const bool handsOn = halves.contains(call) && !hasAnchor(kernel, Anchor::Contraction) &&
+    const Types factors = factorsOf(kernel);
+    const bool handsOn = halves.contains(call) && halves.at(call) != DType::F32 &&
+                         !hasAnchor(kernel, Anchor::Contraction) &&
                          !hasAnchor(kernel, Anchor::Row) && !changesRange(kernel);
     const bool moves =
         std::ranges::all_of(kernel.body.operations, [](const auto& op) { return onlyMoves(*op); });
@@ -110,10 +122,15 @@ Values chooseHalves(const Region& main) {
       const bool isOfLayer =
           source != nullptr &&
           (moves || hasAnchor(*source, Anchor::Contraction) || hasAnchor(*source, Anchor::Window));
-      if (factors.contains(kernel.body.parameters[k].get()) || (handsOn && isOfLayer))
-        halves.insert(operand);
+      if (const auto factor = factors.find(kernel.body.parameters[k].get());
+          factor != factors.end()) {
+        want(halves, operand, factor->second);
+      } else if (handsOn && isOfLayer) {
+        want(halves, operand, halves.at(call));
+      }
     }
   }
+  std::erase_if(halves, [](const auto& entry) { return entry.second == DType::F32; });
   return halves;
 }
 
@@ -170,20 +187,19 @@ FunctionPtr adapted(const Function& kernel, std::span<const Value> operands,
 }  // namespace
 
 Pass storeHalves() {
-  return {"StoreHalves", [](const Module& module, const PassContext& context) {
-            const Precision precision = context.target.precision;
-            if (precision != Precision::F16 && precision != Precision::BF16) return module;
-            const DType half = precision == Precision::F16 ? DType::F16 : DType::BF16;
-            const Values halves = chooseHalves(module.main->body);
+  return {"StoreHalves", [](const Module& module, const PassContext&) {
+            const Types halves = chooseHalves(module.main->body);
+            if (halves.empty()) return module;
             const auto isHalf = [&](Value value) { return halves.contains(value); };
             const auto rule = [&](Rewriter& rewriter, const Operation& op) -> Value {
               if (op.is<Constant>() && isHalf(&op)) {
-                return rewriter.builder().add(Constant{rounded(op.as<Constant>()->value, half)}, {},
-                                              op.tensorType().layout);
+                return rewriter.builder().add(
+                    Constant{rounded(op.as<Constant>()->value, halves.at(&op))}, {},
+                    op.tensorType().layout);
               }
               if (!isHalf(&op) && std::ranges::none_of(op.operands, isHalf)) return nullptr;
               const std::vector<Value> operands = rewriter.operandsOf(op);
-              const auto element = isHalf(&op) ? std::optional(half) : std::nullopt;
+              const auto element = isHalf(&op) ? std::optional(halves.at(&op)) : std::nullopt;
               return rewriter.builder().add(Call{adapted(*kernelOf(op), operands, element)},
                                             operands);
             };

@@ -11,7 +11,8 @@
 #include "ir/kernel/anchor.h"
 #include "ir/known_values.h"
 #include "ir/rewrite/rewriter.h"
-#include "optimizer/analysis/coded_operand.h"
+#include "ir/target/cost_model.h"
+#include "optimizer/analysis/quantized_operand.h"
 #include "optimizer/passes.h"
 #include "optimizer/transform/winograd_methods.h"
 #include "optimizer/transform/winograd_range.h"
@@ -83,8 +84,9 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, co
     };
     return transformed(method.fromInput, n, pixel, out[0], out[1]);
   });
-  const Tensor products = builder.tensor(
-      builder.add(Matmul{result.element}, {inputs.value(), builder.constant(filters).value()}));
+  const Tensor products =
+      builder.tensor(builder.add(Matmul{result.element, op.as<Conv>()->precision},
+                                 {inputs.value(), builder.constant(filters).value()}));
 
   std::optional<winograd::RangeTest> test;
   std::optional<Tensor> direct;
@@ -106,23 +108,6 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, co
   return builder.map(result.shape, exactAt, result.layout).value();
 }
 
-/// Products of `type` in a cycle of one core.
-double rateOf(const Target& target, DType type) {
-  const double lanes = target.vectorBytes / 4.0 * (target.splitsVectors ? 1 : 2);
-  if (isFloat(type)) return lanes;
-  // Without dot products, another instruction has to add them.
-  if (!target.hasDotInstruction()) return lanes * (byteSize(type) == 1 ? 1.7 : 1.4);
-  return lanes * productsPerLane(target, type, type, DType::I32, Target::kBytesPerDot);
-}
-
-/// Cycles on one core for `products` multiplications of `type`, by `bytes` of weights. Those come
-/// from memory, mostly but not wholly behind the arithmetic.
-double cyclesToContract(const Target& target, DType type, double products, double bytes) {
-  constexpr double kBytesPerCycle = 6, kUnhidden = 0.3;
-  const double arithmetic = products / rateOf(target, type), traffic = bytes / kBytesPerCycle;
-  return std::max(arithmetic, traffic) + kUnhidden * std::min(arithmetic, traffic);
-}
-
 /// The methods that beat the direct one, by their cycles.
 std::map<double, Method> cheaperMethods(const Operation& op, const Target& target) {
   // The direct method is favoured, since it is smaller and more exact.
@@ -132,23 +117,30 @@ std::map<double, Method> cheaperMethods(const Operation& op, const Target& targe
   const auto size = [](Index index) { return static_cast<double>(nominal(index)); };
   const auto& [given, filters, layout] = op.operands[1]->tensorType();
   const DType type = winograd::transformedType(given);
+  const auto instructionFor = [&](DType input, DType weight) -> const Instruction& {
+    return target.instructionFor({input, weight, op.tensorType().element, filters[1]});
+  };
+  const Instruction& plain = instructionFor(op.operands[0]->tensorType().element, given);
+  const auto cyclesFor = [&](const Instruction& instruction, double products, double bytes) {
+    return rooflineCycles(products / multiplyAddsPerCycle(target, instruction), bytes);
+  };
   // Each channel that is left over from the vectors costs as much as a vector.
-  const int64_t width = target.vectorBytes / 4;
+  const int64_t width = target.vectors.lanesOf(type);
   const auto lanesFor = [&](Index count) { return count + mod(count, width) * (width - 1); };
   const double channels = size(lanesFor(filters[0]) + lanesFor(filters[1]));
   const double pairs = size(filters[0] * filters[1]);
   const double pixels = size(product(tilesOf(op.tensorType(), 1)));
-  const double direct = cyclesToContract(target, given, 9 * pairs * pixels,
-                                         9 * pairs * (isFloat(given) ? byteSize(given) : 1));
+  const double direct =
+      cyclesFor(plain, 9 * pairs * pixels, 9 * pairs * (isFloat(given) ? byteSize(given) : 1));
   std::map<double, Method> methods;
   for (const Method& method : winograd::methodsFor(type)) {
     const double points = size(method.points() * method.points());
     const double values = points * size(product(tilesOf(op.tensorType(), method.outputs)));
     const double bytes = points * pairs * byteSize(type);
-    const double cycles = cyclesToContract(target, type, values * pairs, bytes) +
+    const double cycles = cyclesFor(instructionFor(type, type), values * pairs, bytes) +
                           method.cyclesPerValue * values * channels;
     if (method.stride == op.as<Conv>()->window[0].stride && cycles < kFavour * direct &&
-        (given == type || !target.hasDotInstruction() || bytes <= kMostForBytes)) {
+        (given == type || plain.method != Instruction::Method::Fused || bytes <= kMostForBytes)) {
       methods.emplace(cycles, method);
     }
   }

@@ -204,6 +204,7 @@ void define(nb::module_& module) {
   module.def("compile", compile);
   module.def("import_model", importModel);
   module.def("parse", parse);
+  module.attr("PASSES") = transform::passNames();
 }
 
 }  // namespace

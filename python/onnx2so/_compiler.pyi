@@ -3,6 +3,8 @@ from pathlib import Path
 # For each: its keyword, its key in a build record, and whether it is the importer's.
 OPTIONS: list[tuple[str, str | None, bool]]
 
+PASSES: list[str]
+
 class CompileOptions:
     def set(self, keywords: str, /) -> None: ...
     def set_data_folder(self, folder: Path, /) -> None: ...

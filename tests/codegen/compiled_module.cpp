@@ -11,7 +11,7 @@
 #include "codegen/library/signature.h"
 #include "codegen/llvm/cpu.h"
 #include "ir/error.h"
-#include "optimizer/pipeline.h"
+#include "optimizer/passes.h"
 
 namespace onnx2so::test {
 namespace {
@@ -42,15 +42,23 @@ ir::Module optimized(const ir::Module& module, int level, const ir::Target& targ
   return transform::pipeline()(module, {.level = level, .target = target});
 }
 
-CompiledModule::CompiledModule(ir::Module module, const ir::Target& target,
-                               const codegen::LibraryOptions& options)
+codegen::LibraryEntry entryOf(const ir::Module& planned, const std::string& name) {
+  return {name, [=](const ir::Target&) { return codegen::OptimizedModel{planned}; }};
+}
+
+CompiledModule::CompiledModule(ir::Module module, const ir::Target& target)
     : module_(std::move(module)) {
   const std::filesystem::path path = folder_ / "model.so";
-  codegen::writeLibrary(module_, target, options, path);
+  codegen::writeLibrary(std::array{entryOf(module_)}, {{target}}, path);
   void* handle = dlopen(path.c_str(), RTLD_NOW);
   if (handle == nullptr) throw InternalError(dlerror());
   handle_.reset(handle, dlclose);
-  api_ = reinterpret_cast<onnx2so_entry_fn>(dlsym(handle, (options.name + "_entry").c_str()))();
+  api_ = reinterpret_cast<onnx2so_entry_fn>(dlsym(handle, "model_entry"))();
+  setThreads(2);
+}
+
+CompiledModule::CompiledModule(ir::Module module, const onnx2so_api& api)
+    : module_(std::move(module)), api_(&api) {
   setThreads(2);
 }
 

@@ -18,11 +18,16 @@ ir::Target emulatedGpu();
 /// `module` after the whole pipeline.
 ir::Module optimized(const ir::Module& module, int level, const ir::Target& target = hostTarget());
 
+/// An entry whose module is the same for every CPU.
+codegen::LibraryEntry entryOf(const ir::Module& planned, const std::string& name = "model");
+
 /// A fused and planned module, written as a library and loaded, with one context of two threads.
 class CompiledModule {
  public:
-  explicit CompiledModule(ir::Module module, const ir::Target& target = hostTarget(),
-                          const codegen::LibraryOptions& options = {});
+  explicit CompiledModule(ir::Module module, const ir::Target& target = hostTarget());
+
+  /// For an entry of a library that is loaded already.
+  CompiledModule(ir::Module module, const onnx2so_api& api);
 
   /// Each input and output ends just before a page that may not be touched. Throws CompileError
   /// with the library's message if the run fails.

@@ -1,5 +1,7 @@
 #include "codegen/library/library.h"
 
+#include <dlfcn.h>
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <string>
@@ -7,6 +9,7 @@
 
 #include "codegen/library/cpu_requirements.h"
 #include "codegen/llvm/cpu.h"
+#include "ir/interpreter/interpreter.h"
 #include "tests/codegen/compiled_module.h"
 #include "tests/support/arrays.h"
 #include "tests/support/files.h"
@@ -54,12 +57,11 @@ std::vector<ir::Array> lookupInputs(int64_t batch, int64_t seq, double id = 1) {
 }
 
 TEST(Library, DescribesItsModel) {
-  const CompiledModule library(planned(kLookup), test::hostTarget(),
-                               {.name = "lookup", .manifest = R"({"level": 1})"});
+  const CompiledModule library(planned(kLookup));
   const onnx2so_api& api = library.api();
   EXPECT_EQ(api.abi_version, ONNX2SO_ABI_VERSION);
-  EXPECT_STREQ(api.name(), "lookup");
-  EXPECT_STREQ(api.manifest(), R"({"level": 1})");
+  EXPECT_STREQ(api.name(), "model");
+  EXPECT_STREQ(api.manifest(), "{}");
   ASSERT_EQ(api.input_count(), 2);
   EXPECT_EQ(api.input_info(2), nullptr);
 
@@ -172,19 +174,74 @@ TEST(Library, IsTheSameBytesWhereverItIsWritten) {
   for (const Architecture architecture : {Architecture::X86_64, Architecture::AArch64}) {
     const ir::Target target = targetForCpu(architecture, "native");
     const test::ScratchFolder here, there;
-    writeLibrary(test::optimized(test::parse(kLookup), 3, target), target, {}, here / "a.so");
-    writeLibrary(test::optimized(test::parse(kLookup), 3, target), target, {}, there / "b c.so");
+    for (const auto& path : {here / "a.so", there / "b c.so"})
+      writeLibrary(std::array{test::entryOf(test::optimized(test::parse(kLookup), 3, target))},
+                   {{target}}, path);
     EXPECT_TRUE(test::readFile(here / "a.so") == test::readFile(there / "b c.so"));
     EXPECT_EQ(test::readFile(here / "a.h"), test::readFile(there / "b c.h"));
     EXPECT_EQ(countFiles(here), 2);
   }
 }
 
+/// A matmul of `rows` by a megabyte of weights, which `seed` draws.
+LibraryEntry denseEntry(const std::string& name, int rows, int seed) {
+  return test::entryOf(planned(fmt::format(R"(func @main(%x: f32[{}, 512] as "x") {{
+    %w = constant f32[512, 512] random({})
+    %y = matmul(%x, %w)
+    return %y as "y"
+  }})",
+                                           rows, seed)
+                                   .c_str()),
+                       name);
+}
+
+TEST(Library, HasNamedEntriesOverOneStoreOfWeights) {
+  const test::ScratchFolder folder;
+  const std::array entries{denseEntry("one", 1, 7), denseEntry("three", 3, 7),
+                           denseEntry("other", 1, 8)};
+  writeLibrary(entries, {{test::hostTarget()}}, folder / "all.so");
+  EXPECT_EQ(std::filesystem::file_size(folder / "all.so") >> 20, 2);
+  EXPECT_THAT(test::readFile(folder / "all.h"), testing::HasSubstr("three_run("));
+
+  const std::shared_ptr<void> handle(dlopen((folder / "all.so").c_str(), RTLD_NOW), dlclose);
+  const auto apiOf = [&](const std::string& name) {
+    return reinterpret_cast<onnx2so_entry_fn>(dlsym(handle.get(), (name + "_entry").c_str()))();
+  };
+  ASSERT_EQ(apiOf("onnx2so"), apiOf("one"));
+  ASSERT_EQ(apiOf("three")->entry_count(), 3);
+  EXPECT_EQ(apiOf("three")->entry_at(3), nullptr);
+  for (size_t k = 0; k < entries.size(); ++k) {
+    const onnx2so_api& api = *apiOf(entries[k].name);
+    EXPECT_EQ(&api, apiOf("one")->entry_at(k));
+    EXPECT_EQ(api.name(), entries[k].name);
+
+    const ir::Module module = entries[k].optimize({}).module;
+    const std::vector<ir::Array> inputs = test::randomInputs(module, 1);
+    const CompiledModule entry(module, api);
+    EXPECT_TRUE(test::areClose(entry.run(inputs), interpret(module, inputs), {1e-4, 1e-4}));
+  }
+}
+
+TEST(Library, RefusesEntriesThatCannotBeToldApart) {
+  const test::ScratchFolder folder;
+  const auto writing = [&](size_t count) {
+    return [&, count] {
+      writeLibrary(std::vector(count, test::entryOf(planned(kLookup))), {{test::hostTarget()}},
+                   folder / "a.so");
+    };
+  };
+  EXPECT_THAT(writing(2), failsWith("two models of a library are called 'model'"));
+  EXPECT_THAT(writing(17), failsWith("at most 16 models"));
+}
+
 TEST(Library, SaysWhyItCannotBeWritten) {
   const test::ScratchFolder folder;
   std::filesystem::create_directory(folder / "taken.so");
   const auto writing = [&](const char* name) {
-    return [&, name] { writeLibrary(planned(kLookup), test::hostTarget(), {}, folder / name); };
+    return [&, name] {
+      writeLibrary(std::array{test::entryOf(planned(kLookup))}, {{test::hostTarget()}},
+                   folder / name);
+    };
   };
   EXPECT_THAT(writing("absent/model.so"), failsWith("No such file or directory"));
   EXPECT_THAT(writing("taken.so"), failsWith("not a regular file"));

@@ -207,7 +207,8 @@ def test_models_of_16_bits(cublas, element, dtype, precision, steps):
     assert y.dtype == dtype
     bound = 2 * float(ml_dtypes.finfo(dtype).eps) * np.abs(wanted).max()
     np.testing.assert_allclose(y.astype("d"), wanted, rtol=0, atol=bound)
-    assert cublas.compute_type == COMPUTE_FLOAT32
+    # As in onnx2so's own kernels, a product of the model's unrounded halves runs in TF32.
+    assert cublas.compute_type == (COMPUTE_TF32 if precision == "f32" else COMPUTE_FLOAT32)
 
 
 def test_a_residual_stays_in_float32():

@@ -87,7 +87,7 @@ def test_convolution_of_few_pixels(gpu, image, taps):
         filters=normal(20, image[1], taps, taps, scale=0.2),
         bias=normal(20),
     )
-    assert "one_row" in kinds_of(compare(gpu, model, {"x": normal(*image)}))
+    assert "gemv" in kinds_of(compare(gpu, model, {"x": normal(*image)}))
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4])
@@ -197,7 +197,7 @@ def test_a_normalisation_is_launched_only_for_many_rows(gpu, norm):
 @pytest.mark.parametrize(("rows", "depth"), [(1, 30), (3, 1100), (2, 9000)])
 def test_a_normalisation_of_rows_that_are_always_few_has_no_kernel(gpu, rows, depth):
     library = compare(gpu, normalised("layer", rows, depth, 6), {"x": normal(rows, depth)})
-    assert kinds_of(library) == ["one_row"]
+    assert kinds_of(library) == ["gemv"]
 
 
 @pytest.mark.parametrize("rows", [1, 7])
@@ -232,7 +232,7 @@ def test_queries_keys_and_values_are_one_product(gpu):
         scale=np.float32(0.3),
     )
     library = compare(gpu, model, *({"x": normal(rows, 32)} for rows in (2, 19)))
-    assert kinds_of(library) == ["contraction", "attention"]
+    assert kinds_of(library) == ["matmul", "attention"]
 
 
 # Two layers, and the embedding, the angles, two for the mask, and the logits.

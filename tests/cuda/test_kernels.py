@@ -16,13 +16,17 @@ def normal(*shape, scale=1.0):
 
 
 def kinds_of(library):
-    return [kernel["name"].rpartition("_")[0] for kernel in report("inspect", library)["kernels"]]
+    """A product that is only ever a GEMV is "gemv"."""
+    return [
+        "gemv" if all(plan.startswith("GEMV") for plan in k["plan"].split("; ")) else k["kind"]
+        for k in report("inspect", library)["kernels"]
+    ]
 
 
 def check(gpu, model, kinds, *feeds, **options):
     """The library has these kinds of kernels besides maps, and agrees with onnxruntime."""
     library = build(model, **options)
-    assert [kind for kind in kinds_of(library) if kind != "map"] == kinds
+    assert [kind for kind in kinds_of(library) if kind != "elementwise"] == kinds
     session, reference = onnx2so.load(library), oracle(model.SerializeToString())
     for feed in feeds:
         for found, expected in zip(gpu.run(session, feed), reference.run(None, feed), strict=True):
@@ -41,12 +45,12 @@ def dense(rows, depth, columns, element="float", weights=None):
 @pytest.mark.parametrize(
     ("rows", "depth", "columns", "kind"),
     [
-        (1, 300, 72, "one_row"),
-        (3, 1030, 37, "one_row"),
-        (5, 3, 5, "contraction"),
-        (37, 530, 45, "contraction"),
-        (150, 68, 600, "contraction"),
-        (3900, 20, 500, "contraction"),
+        (1, 300, 72, "gemv"),
+        (3, 1030, 37, "gemv"),
+        (5, 3, 5, "matmul"),
+        (37, 530, 45, "matmul"),
+        (150, 68, 600, "matmul"),
+        (3900, 20, 500, "matmul"),
     ],
 )
 def test_matmul(gpu, rows, depth, columns, kind):
@@ -55,7 +59,7 @@ def test_matmul(gpu, rows, depth, columns, kind):
 
 def test_the_number_of_rows_chooses_among_variants_when_it_runs(gpu):
     feeds = [{"x": normal(rows, 52)} for rows in (0, 1, 4, 5, 700, 3850)]
-    check(gpu, dense("n", 52, 1000), ["contraction"], *feeds)
+    check(gpu, dense("n", 52, 1000), ["matmul"], *feeds)
 
 
 @pytest.mark.parametrize("equation", ["bmk,bkn->bmn", "bkm,bnk->bmn"])
@@ -125,9 +129,9 @@ def test_tensor_cores_round_only_the_operands(gpu, cores, rows, depth, columns):
 @pytest.mark.parametrize(
     ("image", "filters", "attributes", "kind"),
     [
-        ((2, 3, 21, 19), (20, 3, 7, 7), "strides = [2, 2], pads = [3, 3, 3, 3]", "contraction"),
-        ((1, 24, 9, 9), (40, 24, 3, 3), "dilations = [2, 1], pads = [2, 1, 0, 1]", "contraction"),
-        ((1, 16, 7, 7), (64, 8, 3, 3), "group = 2, pads = [1, 1, 1, 1]", "contraction"),
+        ((2, 3, 21, 19), (20, 3, 7, 7), "strides = [2, 2], pads = [3, 3, 3, 3]", "conv"),
+        ((1, 24, 9, 9), (40, 24, 3, 3), "dilations = [2, 1], pads = [2, 1, 0, 1]", "conv"),
+        ((1, 16, 7, 7), (64, 8, 3, 3), "group = 2, pads = [1, 1, 1, 1]", "conv"),
         (
             (1, 10, 9, 11),
             (10, 1, 5, 5),
@@ -164,8 +168,8 @@ def test_dense_split_and_gates_are_one_kernel(gpu, gates, width):
         w=normal(40, gates * width, scale=0.2),
         bias=normal(gates * width),
     )
-    assert kinds_of(build(model)) == ["contraction"]
-    check(gpu, model, ["contraction"], *({"x": normal(rows, 40)} for rows in (1, 45)))
+    assert kinds_of(build(model)) == ["matmul"]
+    check(gpu, model, ["matmul"], *({"x": normal(rows, 40)} for rows in (1, 45)))
 
 
 @pytest.mark.parametrize(
@@ -184,7 +188,7 @@ def test_reductions(gpu, shape, node):
         f"g (float{list(shape)} x) => (float[{'?,' * (len(shape) - 1)}?] y) {{ y = {node} }}"
     )
     library = build(model)
-    assert "reduction" in kinds_of(library)
+    assert "rows" in kinds_of(library)
     feed = {"x": normal(*shape)}
     (expected,) = oracle(model.SerializeToString()).run(None, feed)
     assert relative_error(gpu.run(onnx2so.load(library), feed)[0], expected) <= 1e-5

@@ -215,7 +215,10 @@ def test_without_a_driver_or_a_toolkit_the_error_says_what_is_missing(library):
         assert "NVIDIA" in error
     error = cli("model.onnx", "--target=cuda", status=1, env=hidden).stderr
     assert "install the CUDA Toolkit" in error
-    assert "KERNEL(map_0" in cli("model.onnx", "--target=cuda", "--emit=cuda", env=hidden).stdout
+    assert (
+        "KERNEL(elementwise_0"
+        in cli("model.onnx", "--target=cuda", "--emit=cuda", env=hidden).stdout
+    )
 
 
 @pytest.mark.parametrize(

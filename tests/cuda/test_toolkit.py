@@ -46,9 +46,9 @@ def compiled(model, *flags):
         ("float16", "f2", "f32", [r"mma\.sync\.aligned\.m16n8k16\S*f16", r"ldmatrix"]),
     ],
 )
-def test_contractions_copy_16_bytes_ahead_and_do_not_spill(element, dtype, precision, instructions):
+def test_gemms_copy_16_bytes_ahead_and_do_not_spill(element, dtype, precision, instructions):
     kernels = compiled(layers(element, dtype), "--gpu=sm_90", f"--precision={precision}")
-    products = [text for name, text in kernels.items() if name.startswith("contraction")]
+    products = [text for name, text in kernels.items() if name.startswith(("matmul", "conv"))]
     assert len(products) == 2
     for text in products:
         assert set(re.findall(r"cp\.async\.c[ag]\S* \[\S*\], \[\S*\], (\d+)", text)) == {"16"}

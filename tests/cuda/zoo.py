@@ -1,6 +1,6 @@
 """Compile models of the zoo with the CUDA Toolkit, and run some of them on the emulated GPU.
 
-A model fails if one of its kernels is on the CPU, is untiled, or spills.
+A model fails if one of its kernels is on the CPU, was declined by a faster kind, or spills.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def check_compiling(folder, library):
     cli(folder / "model.onnx", "--target=cuda", "-o", library, env=REAL)
     seconds = time.perf_counter() - start
     kernels = report("inspect", library)["kernels"]
-    slow = [k["name"] for k in kernels if k["name"].startswith("untiled") or k["device"] == "cpu"]
+    slow = [k["name"] for k in kernels if k["declined"] or k["device"] == "cpu"]
     spilling = list(spilling_kernels(folder / "model.onnx"))
     print_row(folder.name, len(kernels), len(spilling), f"{seconds:.0f}")
     if slow or spilling:

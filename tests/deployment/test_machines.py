@@ -144,20 +144,47 @@ def test_the_default_library_begins_with_the_code_and_weights_of_native(mixed):
 
 
 @pytest.mark.parametrize(
-    ("arch", "cpus", "tuned_for", "machine", "chosen"),
+    ("arch", "cpus", "machine", "chosen"),
     [
-        ("x86_64", "sapphirerapids,cascadelake,x86-64", "cascadelake", "Nehalem", "x86_64"),
-        ("x86_64", "sapphirerapids,cascadelake,x86-64-v3", "cascadelake", "Haswell", "x86_64_v3"),
-        ("aarch64", "neoverse-v1,neoverse-n1,generic", "neoverse-n1", "cortex-a53", "generic"),
+        ("x86_64", "sapphirerapids,cascadelake,x86-64", "Nehalem", "x86_64"),
+        ("x86_64", "sapphirerapids,cascadelake,x86-64-v3", "Haswell", "x86_64_v3"),
+        ("aarch64", "neoverse-v1,neoverse-n1,generic", "cortex-a53", "generic"),
+        ("aarch64", "neoverse-v1,neoverse-n1,generic", "neoverse-n1", "neoverse_n1"),
     ],
 )
-def test_weights_packed_for_dot_products_serve_cpus_without_them(
-    mixed, arch, cpus, tuned_for, machine, chosen
-):
+def test_each_cpu_of_a_list_runs_its_own_code(mixed, arch, cpus, machine, chosen):
     done = run_on(arch, machine, mixed, "--cpu", cpus)
     expect_right_outputs(done, mixed)
     assert done.stdout.endswith(f"_{chosen}\n")
-    assert f'"tuned_for":"{tuned_for}"'.encode() in Path("model.so").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arch", "cpu", "instruction"),
+    [
+        ("x86_64", "cascadelake", "vpdpbusd"),
+        ("aarch64", "neoverse-n1", "sdot"),
+    ],
+)
+def test_a_row_of_the_table_reaches_the_assembly(arch, cpu, instruction):
+    """Filters less their zero point take more than a byte, so they are multiplied in 16 bits."""
+    zeros = ", zero, offset" if instruction == "vpdpwssd" else ""
+    model = parse_model(f"g (uint8[1, 64, n] a) => (y) {{ y = ConvInteger(a, b{zeros}) }}")
+    weights = {
+        "b": np.random.default_rng(0).integers(-128, 128, (48, 64, 1), "i1"),
+        "zero": np.uint8(3),
+        "offset": np.int8(9),
+    }
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    onnx.save(model, "model.onnx")
+    cli("model.onnx", "--arch", arch, "--cpu", cpu, "--emit", "asm", "-o", "kernels.s")
+    assert instruction in Path("kernels.s").read_text()
+
+
+def test_a_portable_library_has_code_for_vnni_that_older_cpus_do_not_need(mixed):
+    expect_right_outputs(run_on("x86_64", "Haswell", mixed, "--cpu", "portable"), mixed)
+    library = Path("model.so").read_bytes()
+    assert b"vpdpbusd tile" in library
+    assert b"pmaddubsw where it is exact" in library
 
 
 def test_dot_products_are_required_where_they_are_used(mixed):

@@ -25,12 +25,12 @@ SCORER = """g (int64[batch, seq] ids, float[batch, seq] scale) => (float[batch, 
 INSTRUMENTED = """
 #include <dlfcn.h>
 #include <link.h>
-#define onnx2so_plan (*borrowed_plan)
+#define onnx2so_library (*borrowed)
 {includes}
-const onnx2so::runtime::Plan* borrowed_plan = [] {{
+const onnx2so::runtime::Library* borrowed = [] {{
   link_map* loaded = nullptr;
   dlinfo(dlopen("{library}", RTLD_NOW), RTLD_DI_LINKMAP, &loaded);
-  return reinterpret_cast<const onnx2so::runtime::Plan*>(loaded->l_addr + 0x{offset});
+  return reinterpret_cast<const onnx2so::runtime::Library*>(loaded->l_addr + 0x{offset});
 }}();
 """
 
@@ -66,7 +66,7 @@ def test_the_runtime_under_sanitizers(checks, support):
         INSTRUMENTED.format(
             includes="".join(f'#include "{f}"\n' for f in sorted(ROOT.glob("runtime/*.cpp"))),
             library=library,
-            offset=re.search(r"(\w+) \w onnx2so_plan$", symbols, re.MULTILINE)[1],
+            offset=re.search(r"(\w+) \w onnx2so_library$", symbols, re.MULTILINE)[1],
         )
     )
     # Kernels have no signature for the check of indirect calls to read.

@@ -76,7 +76,7 @@ def test_only_much_work_on_a_slow_path_gets_a_warning(taps, length, warns):
       [wide] y = Conv<group = 64>(x, w)
     }}"""
     shown = cli(write_model("depthwise.onnx", graph)).stderr
-    assert ("node 'wide' (Conv) does much work" in shown) == warns
+    assert ("node 'wide' (Conv) will be slow" in shown) == warns
 
 
 def test_the_bytes_depend_on_neither_the_folder_nor_the_cores(tmp_path):

@@ -1,14 +1,12 @@
 """A convolution's output depends on its whole window, padding included, and on nothing else."""
 
-import re
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from onnx import numpy_helper
 
 import onnx2so
-from tests.end_to_end.support import oracle, parse_model
+from tests.end_to_end.support import oracle, parse_model, report
 
 RANDOM = np.random.default_rng(0)
 
@@ -45,8 +43,9 @@ def test_winograd_keeps_an_outlier_to_its_own_windows(channels, size, is_dynamic
     attributes = f"pads = [1, 1, 1, 1], strides = [{stride}, {stride}]"
     model = conv_model(f"1, {channels}, {sides}", weights, attributes, tail)
     library = onnx2so.compile(model, "model.so", cpu="portable")
-    kinds = set(re.findall(rb"(winograd|block|window|untiled)_\d", library.read_bytes()))
-    assert kinds in ({b"winograd"}, {b"block"})
+    kernels = report("inspect", library)["kernels"]
+    assert any(k["kind"] == "transform" or k["plan"].startswith("Winograd") for k in kernels)
+    assert not any(k["declined"] for k in kernels)
     for outlier in (1e6, -3.4e38, np.inf, np.nan):
         x = RANDOM.normal(size=(1, channels, size, size)).astype("f")
         for row, column in ((0, 0), (4, 7), (9, 3), (size - 1, size - 2)):

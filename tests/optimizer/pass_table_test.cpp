@@ -2,7 +2,7 @@
 
 #include "ir/interpreter/interpreter.h"
 #include "ir/verifier.h"
-#include "optimizer/pipeline.h"
+#include "optimizer/passes.h"
 #include "tests/support/arrays.h"
 #include "tests/support/dice.h"
 #include "tests/support/ir_text.h"

@@ -1,4 +1,4 @@
-#include "optimizer/pipeline.h"
+#include "optimizer/passes.h"
 
 #include "ir/definition.h"
 #include "ir/interpreter/interpreter.h"
@@ -63,8 +63,9 @@ std::vector<std::string> passesRun(PassContext context) {
 }
 
 TEST(Pipeline, TheLevelChoosesThePasses) {
-  EXPECT_THAT(passesRun({.level = 0}), ElementsAre("InferType", "LowerReferences", "LambdaLift",
-                                                   "GrowStateInPlace", "FuseOps", "PlanMemory"));
+  EXPECT_THAT(passesRun({.level = 0}),
+              ElementsAre("InferType", "LowerReferences", "LambdaLift", "SetPrecision",
+                          "GrowStateInPlace", "FuseOps", "PlanMemory"));
   EXPECT_THAT(passesRun({.level = 1}),
               AllOf(Contains("FoldConstant"), Not(Contains("AlterOpLayout"))));
   EXPECT_THAT(passesRun({.level = 2}), Contains("AlterOpLayout"));
@@ -73,6 +74,26 @@ TEST(Pipeline, TheLevelChoosesThePasses) {
 TEST(Pipeline, OnlyOptionalPassesCanBeDisabled) {
   EXPECT_THAT(passesRun({.disabled = {"FoldConstant", "FuseOps"}}),
               AllOf(Not(Contains("FoldConstant")), Contains("FuseOps")));
+}
+
+TEST(Pipeline, EachMatmulKeepsAPrecisionOfItsOwn) {
+  const ir::Module module = test::parse(R"(
+    func @main(%x: f32[n, 8], %w: f32[8, 8]) {
+      %a = matmul f32[n, 8] (%x, %w) precision bf16
+      %b = matmul f32[n, 8] (%a, %w)
+      return %b
+    })");
+  const auto precisionsAt = [&](ir::Precision asked) {
+    std::vector<ir::Precision> found;
+    for (const ir::FunctionPtr& function : pipeline()(module, {.precision = asked}).functions()) {
+      for (const auto& op : function->body.operations)
+        if (const auto* matmul = op->as<ir::Matmul>()) found.push_back(matmul->precision);
+    }
+    return found;
+  };
+  using enum ir::Precision;
+  EXPECT_THAT(precisionsAt(F32), testing::UnorderedElementsAre(BF16, F32));
+  EXPECT_THAT(precisionsAt(Tf32), testing::UnorderedElementsAre(BF16, Tf32));
 }
 
 TEST(Pipeline, AnyOnePassMayBeLeftOut) {

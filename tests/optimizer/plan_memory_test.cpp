@@ -1,4 +1,4 @@
-#include "optimizer/memory/plan_memory.h"
+#include "optimizer/passes.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>

@@ -25,7 +25,11 @@ ir::Module layer(int channels, int size, std::string_view attributes = "", int t
 }
 
 ir::Module withWinograd(const ir::Module& module) {
-  return useWinograd()(module, {.target = {.vectorBytes = 32}});
+  ir::Target target{.vectors = {.bytes = 32}};
+  for (const ir::Instruction* row : instructionsOf(ir::Architecture::X86_64)) {
+    if (row->intrinsic == nullptr) target.instructions.push_back(row);
+  }
+  return useWinograd()(module, {.target = target});
 }
 
 /// How many points the method uses along an axis, or 0 if the convolution is still there.

@@ -45,6 +45,7 @@ TEST(Abi, StepInfo) {
   EXPECT_THAT(offsetsOf(&T::struct_size, &T::kind, &T::name, &T::node_count, &T::node_names,
                         &T::node_types, &T::flops, &T::bytes, &T::tasks, &T::on_gpu),
               ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56, 64));
+  EXPECT_THAT(offsetsOf(&T::kernel_kind, &T::plan, &T::declined), ElementsAre(72, 80, 88));
 }
 
 TEST(Abi, Functions) {
@@ -58,6 +59,8 @@ TEST(Abi, Functions) {
                         &T::set_state, &T::truncate_state, &T::set_states),
               ElementsAre(136, 144, 152, 160, 168, 176, 184));
   EXPECT_THAT(offsetsOf(&T::queue_run, &T::wait, &T::peak_bytes), ElementsAre(192, 200, 208));
+  EXPECT_THAT(offsetsOf(&T::default_count, &T::default_info, &T::entry_count, &T::entry_at),
+              ElementsAre(216, 224, 232, 240));
 }
 
 TEST(Abi, Enumerators) {

@@ -54,14 +54,23 @@ constexpr Port kInputs[] = {portOf("x", X)};
 constexpr Port kOutputs[] = {portOf("y", Y)};
 constexpr Buffer kBuffers[] = {{.bytes = Bytes, .slot = Between}};
 constexpr SlotId kChain[] = {X, Between, Y};
-constexpr KernelCall kCalls[] = {
-    {.kernel = divideByThree, .buffers = {kChain, 2}, .tasks = N, .phases = One},
-    {.kernel = divideByThree, .buffers = {kChain + 1, 2}, .tasks = N, .phases = One}};
+/// The first has no tasks, and so must never be called.
+constexpr Variant kVariants[] = {{.tasks = Zero, .phases = One},
+                                 {.kernel = divideByThree, .tasks = N, .phases = One}};
+constexpr KernelCall kCalls[] = {{.variants = tableOf(kVariants), .buffers = {kChain, 2}},
+                                 {.variants = tableOf(kVariants), .buffers = {kChain + 1, 2}}};
 constexpr Step kSteps[] = {{StepKind::Kernel, 0}, {StepKind::Kernel, 1}};
 constexpr const char* kNodeNames[] = {"/third"};
 constexpr const char* kNodeTypes[] = {"Div"};
-constexpr StepNotes kNote = {
-    "divide", tableOf(kNodeNames), tableOf(kNodeTypes), "an index is out of range", N, Bytes};
+constexpr StepNotes kNote = {"divide",
+                             tableOf(kNodeNames),
+                             tableOf(kNodeTypes),
+                             "an index is out of range",
+                             N,
+                             Bytes,
+                             "",
+                             "",
+                             ""};
 constexpr StepNotes kNotes[] = {kNote, kNote};
 
 constexpr Plan kPlan = {.inputs = tableOf(kInputs),

@@ -3,52 +3,53 @@
 #include <algorithm>
 
 namespace onnx2so::codegen {
-namespace {
 
 using ir::Index;
+using ir::Instruction;
 using loop::Value;
 
-/// Independent sums that keep two multiply-add units with a latency of four busy.
-constexpr int kSumsInFlight = 8;
+/// Independent accumulators that keep two FMA units with a latency of four busy.
+constexpr int kInFlight = 8;
 constexpr int kUnroll = 4;
 
-/// `elements`, one after another for each of `lanes`.
-Value repeated(Value elements, int lanes) {
-  if (elements.lanes == 1) return splat(elements, lanes);
-  return bitcast(splat(bitcast(elements, ir::DType::I32), lanes), elements.type);
-}
-
-}  // namespace
-
-Microkernel::Microkernel(loop::Builder& builder, const RegisterTile& tile, int height,
-                         ir::DType type)
+Microkernel::Microkernel(loop::Builder& builder, const RegisterTile& tile, int rows, ir::DType type)
     : builder_(&builder),
       tile_(tile),
       type_(type),
-      sets_(std::clamp(kSumsInFlight / (height * tile.vectors), 1, kUnroll)) {
-  tile_.rows = height;
+      partRows_(tile.instruction->tile.rows),
+      partColumns_(tile.instruction->tile.columns != 0 ? tile.instruction->tile.columns
+                                                       : tile.width),
+      partsAcross_(tile.columns() / partColumns_) {
+  tile_.rows = rows;
+  const int parts = (rows + partRows_ - 1) / partRows_ * partsAcross_;
+  sets_.resize(std::clamp(kInFlight / parts, 1, kUnroll));
   for (Set& set : sets_) {
-    for (int k = 0; k < height * tile.vectors; ++k)
-      set.emplace_back(builder.literal(type, {}, tile.width));
+    for (int k = 0; k < parts; ++k)
+      set.emplace_back(builder.literal(type, {}, partRows_ * partColumns_));
   }
 }
 
-/// LLVM would reorder a chain of additions of pairs, and spill.
-int Microkernel::stepsPerRound() const {
-  return tile_.addsPairs ? static_cast<int>(sets_.size()) : kUnroll;
+/// LLVM would reorder a chain of separate integer additions, and spill.
+int Microkernel::unrolling() const {
+  const bool addsSeparately =
+      tile_.depth() > 1 && tile_.instruction->method != Instruction::Method::Fused;
+  return addsSeparately ? static_cast<int>(sets_.size()) : kUnroll;
 }
 
 void Microkernel::add(Index steps, const Operand& left, const Operand& right,
-                      const BeforeRound& beforeRound, Pairs pairs) {
-  const int perRound = stepsPerRound();
-  const Index rounds = floorDiv(steps, perRound), rest = mod(steps, perRound);
-  builder_->loop(rounds, [&](Index round) {
-    if (beforeRound) beforeRound(round * perRound);
-    for (int u = 0; u < perRound; ++u)
-      addStep(sets_[u % sets_.size()], round * perRound + u, left, right, pairs);
+                      const BeforeIteration& beforeIteration, const Instruction* instruction) {
+  const Instruction& chosen = instruction != nullptr ? *instruction : *tile_.instruction;
+  const int count = unrolling();
+  const Index iterations = floorDiv(steps, count), rest = mod(steps, count);
+  builder_->loop(iterations, [&](Index iteration) {
+    if (beforeIteration) beforeIteration(iteration * count);
+    for (int u = 0; u < count; ++u)
+      addStep(sets_[u % sets_.size()], iteration * count + u, left, right, chosen);
   });
-  const auto last = [&](Index k) { addStep(sets_[0], rounds * perRound + k, left, right, pairs); };
-  if (!rest.isConstant()) builder_->loop(0, rest, perRound, last);
+  const auto last = [&](Index k) {
+    addStep(sets_[0], iterations * count + k, left, right, chosen);
+  };
+  if (!rest.isConstant()) builder_->loop(0, rest, count, last);
   for (int64_t k = 0; k < rest.constant().value_or(0); ++k) last(k);
 }
 
@@ -61,32 +62,49 @@ void Microkernel::addInHalves(Index steps, const Operand& left, const Operand& r
   add(steps, inHalves(left), inHalves(right));
 }
 
-/// The right operand is loaded first and the left one a row at a time, so that nothing spills.
+/// The right operand is loaded first and the left one a part at a time, so that nothing spills. The
+/// last row is repeated to fill the last part.
 void Microkernel::addStep(const Set& set, Index step, const Operand& left, const Operand& right,
-                          Pairs pairs) const {
-  const auto factor = [&](Value value) { return tile_.products == 1 ? cast(value, type_) : value; };
-  std::vector<Value> vectors;
-  for (int v = 0; v < tile_.vectors; ++v)
-    vectors.push_back(splat(factor(right(v, step)), tile_.width * tile_.products));
-  for (int r = 0; r < tile_.rows; ++r) {
-    const Value row = repeated(splat(factor(left(r, step)), tile_.products), tile_.width);
-    for (int v = 0; v < tile_.vectors; ++v) {
-      const loop::Variable& sum = set[r * tile_.vectors + v];
-      if (pairs == Pairs::Exact) {
-        sum.set(mulAdd(row, vectors[v], sum.get()));
-      } else {
-        const Value products = pairProducts(row, vectors[v]);
-        sum.set(mulAdd(products, products.like(1), sum.get()));
-      }
+                          const Instruction& instruction) const {
+  const bool isPlain = instruction.isPlain();
+  const auto widened = [&](Value value) { return isPlain ? cast(value, type_) : value; };
+  const auto operand = [&](Value value, ir::DType type, int rows) {
+    return isPlain ? value : asTile(value.type == type ? value : bitcast(value, type), rows);
+  };
+
+  std::vector<Value> columns;
+  for (int v = 0; v < tile_.vectors; ++v) {
+    const Value vector = splat(widened(right(v, step)), tile_.width * tile_.depth());
+    for (const Value part : rowsOf(asTile(vector, tile_.width / partColumns_)))
+      columns.push_back(operand(part, instruction.right, partColumns_));
+  }
+  auto accumulator = set.begin();
+  for (int first = 0; first < tile_.rows; first += partRows_) {
+    std::vector<Value> rows;
+    for (int r = first; r < first + partRows_; ++r)
+      rows.push_back(splat(widened(left(std::min(r, tile_.rows - 1), step)), tile_.depth()));
+    const Value part =
+        isPlain ? splat(rows[0], tile_.width) : operand(concat(rows), instruction.left, partRows_);
+    for (const Value column : columns) {
+      const Value sum = accumulator->get();
+      (accumulator++)
+          ->set(isPlain ? mulAdd(part, column, sum)
+                        : builder_->multiply(instruction, part, column, sum));
     }
   }
 }
 
 void Microkernel::forEach(const std::function<void(int, int, Value)>& visit) const {
-  for (int k = 0; k < tile_.rows * tile_.vectors; ++k) {
-    Value sum = sets_[0][k].get();
-    for (size_t set = 1; set < sets_.size(); ++set) sum = sum + sets_[set][k].get();
-    visit(k / tile_.vectors, k % tile_.vectors, sum);
+  for (int row = 0; row < tile_.rows; ++row) {
+    for (int v = 0, part = row / partRows_ * partsAcross_; v < tile_.vectors; ++v) {
+      std::vector<Value> pieces;
+      for (int column = 0; column < tile_.width; column += partColumns_, ++part) {
+        Value sum = sets_[0][part].get();
+        for (size_t set = 1; set < sets_.size(); ++set) sum = sum + sets_[set][part].get();
+        pieces.push_back(rowsOf(asTile(sum, partRows_))[row % partRows_]);
+      }
+      visit(row, v, concat(pieces));
+    }
   }
 }
 

@@ -8,42 +8,48 @@
 
 namespace onnx2so::codegen {
 
-/// The accumulators of one register tile, and the innermost loop of every contraction:
+/// The accumulators of one register tile, and the innermost loop of every GEMM:
 ///
-///     for step:  sum[row][vector] += left(row, step) * right(vector, step)
+///     for step:  accumulator[row][vector] += left(row, step) * right(vector, step)
+///
+/// It covers the register tile with the tiles of its instruction, whatever their shape.
 class Microkernel {
  public:
   using Operand = std::function<loop::Value(int which, ir::Index step)>;
-  using BeforeRound = std::function<void(ir::Index step)>;
-  /// Whether bytes are multiplied by loop::Primitive::PairProducts.
-  enum class Pairs : uint8_t { Exact, MaySaturate };
+  using BeforeIteration = std::function<void(ir::Index step)>;
 
-  /// The tile may be lower than its registers allow. The sums start as zeros of `type`.
-  Microkernel(loop::Builder& builder, const RegisterTile& tile, int height, ir::DType type);
+  /// The tile may have fewer rows than its registers allow. The accumulators start as zeros of
+  /// `type`.
+  Microkernel(loop::Builder& builder, const RegisterTile& tile, int rows, ir::DType type);
 
-  /// For each step, `left` gives `tile.products` elements, and `right` as many for each lane.
-  /// `beforeRound` is told the first step of each whole round.
+  /// For each step, `left` gives `tile.depth()` elements, and `right` as many for each lane.
+  /// `beforeIteration` is told the first step of each iteration of the unrolled loop. `instruction`
+  /// may replace the tile's own by another of the same shape.
   void add(ir::Index steps, const Operand& left, const Operand& right,
-           const BeforeRound& beforeRound = {}, Pairs pairs = Pairs::Exact);
+           const BeforeIteration& beforeIteration = {},
+           const ir::Instruction* instruction = nullptr);
   /// The same, going through the two halves of the steps side by side.
   void addInHalves(ir::Index steps, const Operand& left, const Operand& right);
 
-  int height() const { return tile_.rows; }
-  int stepsPerRound() const;
+  int rows() const { return tile_.rows; }
+  int unrolling() const;
 
   void forEach(const std::function<void(int row, int vector, loop::Value sum)>& visit) const;
 
  private:
-  /// By row and then by vector.
+  /// One for each tile of the instruction, by row and then by column.
   using Set = std::vector<loop::Variable>;
 
   void addStep(const Set& set, ir::Index step, const Operand& left, const Operand& right,
-               Pairs pairs) const;
+               const ir::Instruction& instruction) const;
 
   loop::Builder* builder_;
   RegisterTile tile_;
   ir::DType type_;
-  /// A low tile has too few sums to hide their latency, so steps take turns among several sets.
+  /// The shape of the instruction's tile, and how many of those lie side by side.
+  int partRows_, partColumns_, partsAcross_;
+  /// A tile of few rows has too few accumulators to hide their latency, so its steps alternate
+  /// among several sets.
   std::vector<Set> sets_;
 };
 

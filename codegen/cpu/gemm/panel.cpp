@@ -22,22 +22,22 @@ ComputedMatrix ComputedMatrix::someColumns(Index first, Index count) const {
 }
 
 ir::Scalar ComputedMatrix::vectorAt(const RegisterTile& tile, Index step, Index first) const {
-  const Index lane = laneAxis(tile.width * tile.products);
-  return at(step * tile.products + mod(lane, tile.products), first + floorDiv(lane, tile.products));
+  const Index lane = laneAxis(tile.width * tile.depth());
+  return at(step * tile.depth() + mod(lane, tile.depth()), first + floorDiv(lane, tile.depth()));
 }
 
 void ComputedMatrix::hoist(ElementEmitter& emitter, const RegisterTile& tile, Index first) const {
-  if (!provablyLessEqual(tile.products, depth)) return;
+  if (!provablyLessEqual(tile.depth(), depth)) return;
   for (int vector = 0; vector < tile.vectors; ++vector)
     emitter.hoist(vectorAt(tile, k, first + vector * tile.width));
 }
 
 loop::Address Panel::addressOf(Index column, Index step) const {
-  return start_ + (step * tile_.columns() + column) * tile_.products;
+  return start_ + (step * tile_.columns() + column) * tile_.depth();
 }
 
 Value Panel::load(loop::Builder& builder, int vector, Index step) const {
-  return builder.load(addressOf(vector * tile_.width, step), tile_.width * tile_.products);
+  return builder.load(addressOf(vector * tile_.width, step), tile_.width * tile_.depth());
 }
 
 /// One step of the columns `from`, which may hold the lane axis, to those from `to` on.
@@ -45,18 +45,19 @@ void Panel::copy(ElementEmitter& emitter, const ComputedMatrix& matrix, Index st
                  Index to) const {
   const Index lane = laneAmong(from.variables());
   const auto row = [&](int k) {
-    return splat(emitter.emit(matrix.at(step * tile_.products + k, from)), widthOf(lane));
+    return splat(emitter.emit(matrix.at(step * tile_.depth() + k, from)), widthOf(lane));
   };
   const auto merged = [&] {
-    if (tile_.products == 1) return row(0);
+    if (tile_.depth() == 1) return row(0);
     if (lane != 0 && !loadsWhole(emitter.form(), matrix.element, matrix.column, tile_.width)) {
       const Value vector = emitter.emit(matrix.vectorAt(tile_, step, from - lane));
-      return splat(vector, tile_.width * tile_.products);
+      return splat(vector, tile_.width * tile_.depth());
     }
     const DType bits = byteSize(start_.element) == 1 ? DType::U8 : DType::U16;
-    const auto word = [&](int k) { return cast(bitcast(row(k), bits), DType::U32); };
+    const DType wide = tile_.depth() * byteSize(bits) == 4 ? DType::U32 : DType::U64;
+    const auto word = [&](int k) { return cast(bitcast(row(k), bits), wide); };
     Value words = word(0);
-    for (int k = 1; k < tile_.products; ++k) words = words | (word(k) << (k * bitWidth(bits)));
+    for (int k = 1; k < tile_.depth(); ++k) words = words | (word(k) << (k * bitWidth(bits)));
     return bitcast(words, start_.element);
   };
   emitter.builder().store(addressOf(to, step), merged());
@@ -66,12 +67,12 @@ void Panel::pack(ElementEmitter& emitter, const ComputedMatrix& matrix, Index fi
   const auto runsAlong = [&](Index axis) {
     return loadsWhole(emitter.form(), matrix.element, axis, tile_.width);
   };
-  if (tile_.products == 1 && !runsAlong(matrix.column) && runsAlong(matrix.k) &&
+  if (tile_.depth() == 1 && !runsAlong(matrix.column) && runsAlong(matrix.k) &&
       !provablyLessEqual(matrix.depth, tile_.width - 1)) {
     return packTransposed(emitter, matrix, first);
   }
   loop::Builder& builder = emitter.builder();
-  const Index steps = floorDiv(matrix.depth, tile_.products), left = matrix.columns - first;
+  const Index steps = floorDiv(matrix.depth, tile_.depth()), left = matrix.columns - first;
   const auto whole = [&] {
     matrix.hoist(emitter, tile_, first);
     builder.loop(steps, [&](Index step) {
@@ -84,7 +85,7 @@ void Panel::pack(ElementEmitter& emitter, const ComputedMatrix& matrix, Index fi
     const Index count = builder.let(left, tile_.columns());
     builder.loop(steps, [&](Index step) {
       builder.store(addressOf(0, step),
-                    builder.literal(start_.element, {}, tile_.columns() * tile_.products));
+                    builder.literal(start_.element, {}, tile_.columns() * tile_.depth()));
       forEachVector(builder, 0, count, tile_.columns() - 1, {tile_.width, 1},
                     [&](Index column, int lanes) {
                       copy(emitter, matrix, step, first + column, column - laneAxis(lanes));
@@ -101,7 +102,8 @@ void Panel::pack(ElementEmitter& emitter, const ComputedMatrix& matrix, Index fi
   }
 }
 
-/// Reads vectors along `k`, and turns squares of them in registers. The last column is repeated.
+/// Reads vectors along `k`, and transposes as many as each has lanes in registers. The last column
+/// is repeated.
 void Panel::packTransposed(ElementEmitter& emitter, const ComputedMatrix& matrix,
                            Index first) const {
   loop::Builder& builder = emitter.builder();
@@ -109,22 +111,22 @@ void Panel::packTransposed(ElementEmitter& emitter, const ComputedMatrix& matrix
   const auto clamped = [&](Index column) {
     return builder.let(min(first + column, matrix.columns - 1), matrix.columns);
   };
-  const Index squares = floorDiv(matrix.depth, width);
+  const Index groups = floorDiv(matrix.depth, width);
   builder.loop(tile_.vectors, [&](Index vector) {
-    builder.loop(squares, [&](Index square) {
+    builder.loop(groups, [&](Index group) {
       std::vector<Value> lines;
       for (int lane = 0; lane < width; ++lane) {
         const Index column = clamped(vector * width + lane);
-        const Value line = emitter.emit(matrix.at(square * width + laneAxis(width), column));
+        const Value line = emitter.emit(matrix.at(group * width + laneAxis(width), column));
         lines.push_back(splat(line, width));
       }
-      for (Index step = square * width; const Value line : transposed(std::move(lines))) {
+      for (Index step = group * width; const Value line : transposed(std::move(lines))) {
         builder.store(addressOf(vector * width, step), line);
         step = step + 1;
       }
     });
   });
-  builder.loop(squares * width, matrix.depth, matrix.depth, [&](Index step) {
+  builder.loop(groups * width, matrix.depth, matrix.depth, [&](Index step) {
     builder.loop(tile_.columns(),
                  [&](Index column) { copy(emitter, matrix, step, clamped(column), column); });
   });

@@ -15,7 +15,7 @@ struct ComputedMatrix {
   ir::Scalar at(ir::Index row, ir::Index place) const;
   ComputedMatrix someRows(ir::Index first, ir::Index count) const;
   ComputedMatrix someColumns(ir::Index first, ir::Index count) const;
-  /// What a vector of `tile` takes at `step`: `tile.products` rows of each column from `first` on.
+  /// What a vector of `tile` takes at `step`: `tile.depth()` rows of each column from `first` on.
   ir::Scalar vectorAt(const RegisterTile& tile, ir::Index step, ir::Index first) const;
   /// Emits now what no step changes in the tile from `first` on, such as scales.
   void hoist(ElementEmitter& emitter, const RegisterTile& tile, ir::Index first) const;

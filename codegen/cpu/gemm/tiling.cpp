@@ -1,8 +1,8 @@
 #include "codegen/cpu/gemm/tiling.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "codegen/lower/lanes.h"
+#include <algorithm>
 
 namespace onnx2so::codegen {
 
@@ -16,12 +16,12 @@ namespace {
 
 /// The number of vectors, and their width.
 std::pair<int, int> vectorsFor(const Target& target, ir::DType type, Index columns) {
-  const int width = nativeWidth(target, type), best = target.vectorRegisters / 8;
+  const int width = target.vectors.lanesOf(type), best = target.vectors.registers / 8;
   if (!columns.isConstant()) return {best, width};
   const int64_t padded = ceilDiv(columns, Target::kPanelWidth).value() * Target::kPanelWidth;
-  const int narrow = target.splitsVectors ? width / 2 : width;
+  const int narrow = target.vectors.isSplit ? width / 2 : width;
   const int64_t needed = ceilDiv(columns, narrow).value();
-  if (needed * narrow < padded && needed <= target.vectorRegisters / 5) return {needed, narrow};
+  if (needed * narrow < padded && needed <= target.vectors.registers / 5) return {needed, narrow};
   // From the fewest loads for each product to the most.
   for (const int vectors : {best, 5, 3, 7, 2}) {
     if (vectors < 2 * best && padded % (int64_t{vectors} * width) == 0) return {vectors, width};
@@ -31,22 +31,26 @@ std::pair<int, int> vectorsFor(const Target& target, ir::DType type, Index colum
 
 }  // namespace
 
-RegisterTile registerTileFor(const Target& target, ir::DType type, Index columns, int products) {
+std::string describe(const RegisterTile& tile) {
+  return fmt::format("{} tile {} x {}", tile.instruction->name, tile.rows, tile.columns());
+}
+
+RegisterTile registerTileFor(const Target& target, const ir::Instruction& instruction,
+                             ir::DType type, Index columns) {
+  using enum ir::Instruction::Method;
   const auto [vectors, width] = vectorsFor(target, type, columns);
-  // Besides the accumulators: a row of the second operand, an element of the first, and the
-  // product if it is not added at once.
-  const bool isBytes = products == Target::kBytesPerDot;
-  const bool isOneStep =
-      isBytes ? target.hasDotInstruction() : target.hasFusedMultiplyAdd && isFloat(type);
-  int spare = vectors + (isOneStep ? 1 : 2);
-  // Bytes that are widened first take twice the registers.
-  if (isBytes && !isOneStep) spare *= 2;
-  const int rows = std::min((target.vectorRegisters - spare) / vectors, kMaxRows);
-  return {rows, vectors, width, products, products > 1 && !isOneStep};
+  // Besides the accumulators: a step of the right operand, one of the left, and the product if it
+  // is not added at once. Widened operands take twice the registers.
+  const int group = instruction.tile.rows;
+  int spare = vectors * group + (instruction.method == Fused ? 1 : 2);
+  if (instruction.method == Widened) spare *= 2;
+  const int rows = std::min((target.vectors.registers - spare) / vectors, kMaxRows);
+  return {rows - rows % group, vectors, width, &instruction};
 }
 
 RegisterTile widestTileFor(const Target& target, ir::DType type) {
-  return registerTileFor(target, type, target.vectorRegisters * Target::kPanelWidth);
+  return registerTileFor(target, target.instructionFor({type, type, type, 1}), type,
+                         target.vectors.registers * Target::kPanelWidth);
 }
 
 int64_t evenShare(Index count, int64_t most) {

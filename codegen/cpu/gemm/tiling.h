@@ -2,38 +2,43 @@
 
 #include <climits>
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "codegen/loop/builder.h"
-#include "ir/target.h"
+#include "ir/target/target.h"
 
 namespace onnx2so::codegen {
 
-/// How many accumulators a contraction keeps in registers: `rows` by `vectors` of `width` lanes.
+/// The accumulators that a microkernel keeps in registers: `rows` by `vectors` of `width` lanes.
 struct RegisterTile {
   int rows;
   int vectors;
   int width;
-  /// The products that one step adds to each lane; see ir::productsPerLane.
-  int products = 1;
-  /// Whether the machine multiplies them in pairs, and adds those by another instruction.
-  bool addsPairs = false;
+  const ir::Instruction* instruction;
 
   int columns() const { return vectors * width; }
+  /// The products that one step adds to each accumulator.
+  int depth() const { return instruction->tile.depth; }
 };
+
+/// As in "vfmadd tile 6 x 16".
+std::string describe(const RegisterTile& tile);
 
 /// 6 x 16 floats on AVX2 and NEON, and 6 x 64 or thereabouts on AVX-512. A tile wider than one
 /// panel covers a whole number of panels, and divides the `columns` that share their input, padded
 /// to panels. A few columns that do not fill their panels get just the vectors that they need.
-/// `type` is that of the sums.
-RegisterTile registerTileFor(const ir::Target& target, ir::DType type, ir::Index columns,
-                             int products = 1);
+/// `type` is that of the accumulators.
+RegisterTile registerTileFor(const ir::Target& target, const ir::Instruction& instruction,
+                             ir::DType type, ir::Index columns);
+
+/// For operands of the accumulators' own type.
 RegisterTile widestTileFor(const ir::Target& target, ir::DType type);
 
 /// The size of the parts when `count` is cut evenly into as few as can be, of at most `most`.
 int64_t evenShare(ir::Index count, int64_t most);
 
-/// Cuts the rows of a contraction into tiles, with none computed twice or in vain.
+/// Cuts the rows of a GEMM into tiles, with none computed twice or in vain.
 ///
 /// A known number of rows is shared out evenly, since a tile of 5 rows is as efficient as one of 6
 /// and a tile of 1 is not. Otherwise all tiles are full but the last, which has code for each

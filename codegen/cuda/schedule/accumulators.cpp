@@ -10,7 +10,7 @@ using loop::Value;
 Accumulators::Accumulators(ThreadBlock& block, const GemmPlan& plan, DType type)
     : builder_(block.builder()),
       plan_(plan),
-      cores_(block, plan.cores),
+      cores_(block, plan.mma),
       rows_(plan.rows / plan.warpsDown),
       columns_(plan.columns / plan.warpsAcross) {
   const Point warp = delinearize(floorDiv(block.thread(), kWarp),
@@ -36,7 +36,7 @@ void Accumulators::set(const std::vector<Value>& values) const {
 void Accumulators::add(const Tile& left, const Tile& right,
                        const std::function<void()>& meanwhile) {
   if (plan_.usesWarpGroups) return addByWarpGroups(left, right, meanwhile);
-  if (plan_.cores != Cores::Plain) return addByWarps(left, right, meanwhile);
+  if (!plan_.mma->isPlain()) return addByWarps(left, right, meanwhile);
   meanwhile();
   addPlainly(left, right);
 }
@@ -74,7 +74,7 @@ void Accumulators::addPlainly(const Tile& left, const Tile& right) {
 /// accuracy. So those are summed for one iteration only, and then added with rounding.
 void Accumulators::addByWarps(const Tile& left, const Tile& right,
                               const std::function<void()>& meanwhile) {
-  const bool flushes = plan_.cores == Cores::SplitTf32;
+  const bool flushes = isSplit(plan_.mma);
   std::vector<Value> sums = values();
   if (flushes) sums.assign(sums.size(), sums[0].like(0));
   const int perRound = kInstructionBytes / byteSize(left.element);
@@ -95,7 +95,7 @@ void Accumulators::addByWarps(const Tile& left, const Tile& right,
 
 void Accumulators::addByWarpGroups(const Tile& left, const Tile& right,
                                    const std::function<void()>& meanwhile) {
-  const std::string name = fmt::format("wgmma{}x{}", infoOf(plan_.cores).instruction, columns_);
+  const std::string name = fmt::format("wgmma{}x{}", plan_.mma->intrinsic, columns_);
   const Index firstRow = floorDiv(firstRow_, 4 * kFragmentRows) * 4 * kFragmentRows;
   builder_.intrinsic("beginWgmma");
   Value all = joined(values());

@@ -1,5 +1,5 @@
-// Chooses a schedule for an attention. A softmax has two of its own; see "softmax_form.h". This one
-// takes any function of a row's scores, which it keeps in shared memory.
+// Chooses a schedule for an attention. A softmax has two of its own; see "online_softmax.h". This
+// one takes any function of a row's scores, which it keeps in shared memory.
 //
 //     a block for each tile of queries of a head:
 //         scores = queries * keys         a GEMM
@@ -9,11 +9,11 @@
 #include <algorithm>
 
 #include "codegen/cuda/schedule/attention_operands.h"
+#include "codegen/cuda/schedule/online_softmax.h"
 #include "codegen/cuda/schedule/output_tile.h"
 #include "codegen/cuda/schedule/partial_sums.h"
 #include "codegen/cuda/schedule/pipeline.h"
 #include "codegen/cuda/schedule/score_rows.h"
-#include "codegen/cuda/schedule/softmax_form.h"
 #include "codegen/loop/small_floats.h"
 #include "ir/expr/substitution.h"
 
@@ -27,7 +27,7 @@ Variant scheduleAnyWeights(const KernelForm& form, const AttentionForm& attentio
   const TensorType& result = attention.output.stage->type;
   const DType type = loop::registerTypeOf(result.element);
   const Index queries = result.shape.rbegin()[1], columns = result.shape.back();
-  const GemmPlan plan{Cores::Plain, 32, 64, kSlabBytes / byteSize(type), 2, 4, 1, 3};
+  const GemmPlan plan{plainInstruction(), 32, 64, kSlabBytes / byteSize(type), 2, 4, 1, 3};
   const Pipeline::Depth depth{plan.stages, plan.stages - 1};
 
   Shape grid = result.shape;
@@ -39,8 +39,8 @@ Variant scheduleAnyWeights(const KernelForm& form, const AttentionForm& attentio
   const Index firstRow = head.rbegin()[1] * plan.rows, firstColumn = head.back() * plan.columns;
   head.resize(head.size() - 2);
 
-  const AttentionOperands operands(form, attention, attention.query, attention.keyElement,
-                                   plan.cores, head);
+  const AttentionOperands operands(form, attention, attention.query, attention.keyElement, plan.mma,
+                                   head);
   Fetcher left(block, operands.queries, plan.rows, plan.depth);
   Fetcher right(block, operands.keys, plan.columns, plan.depth);
   Fetcher values(block, operands.values, plan.columns, plan.depth);
@@ -96,17 +96,16 @@ Variant scheduleAnyWeights(const KernelForm& form, const AttentionForm& attentio
 
 }  // namespace
 
-std::optional<Schedule> scheduleAttention(const KernelForm& form, const Gpu& gpu) {
-  const std::optional<AttentionForm> attention = attentionFormOf(form);
-  if (!attention) return std::nullopt;
-  Choice choice("attention");
-  if (const std::optional<SoftmaxForm> softmax = softmaxFormOf(form, *attention)) {
+Schedule scheduleAttention(const KernelForm& form, const kind::Attention& attention,
+                           const Chip& gpu) {
+  Choice choice;
+  if (const std::optional<SoftmaxForm>& softmax = attention.softmax) {
     if (suitsOneQuery(*softmax))
-      choice.offer(hasFewRows(softmax->queries()),
+      choice.offer(hasFewRows(softmax->attention.queries()),
                    [&] { return scheduleOneQuery(form, *softmax, gpu); });
     if (!choice.isComplete()) offerFlashAttention(choice, form, *softmax, gpu);
   }
-  choice.offer(0, [&] { return scheduleAnyWeights(form, *attention); });
+  choice.offer(0, [&] { return scheduleAnyWeights(form, attention.form); });
   return choice.take();
 }
 

@@ -1,6 +1,6 @@
 #include "codegen/cuda/schedule/attention_operands.h"
 
-#include "codegen/cuda/schedule/softmax_form.h"
+#include "codegen/cuda/schedule/online_softmax.h"
 
 namespace onnx2so::codegen::cuda {
 namespace {
@@ -35,9 +35,10 @@ Matrix valuesOf(const AttentionForm& attention, const Point& head) {
 }  // namespace
 
 AttentionOperands::AttentionOperands(const KernelForm& form, const AttentionForm& attention,
-                                     Scalar query, Scalar key, Cores cores, const Point& head)
-    : queries(form, queriesOf(attention, query, head), cores),
-      keys(form, keysOf(attention, key, head), cores),
-      values(form, valuesOf(attention, head), cores) {}
+                                     Scalar query, Scalar key, const Instruction* mma,
+                                     const Point& head)
+    : queries(form, queriesOf(attention, query, head), mma),
+      keys(form, keysOf(attention, key, head), mma),
+      values(form, valuesOf(attention, head), mma) {}
 
 }  // namespace onnx2so::codegen::cuda

@@ -41,7 +41,7 @@ int lanesAlong(const KernelForm& form, std::span<const Scalar> parts, Index axis
   return lanes;
 }
 
-int threadsPerBlock(Index threads, int most, const Gpu& gpu) {
+int threadsPerBlock(Index threads, int most, const Chip& gpu) {
   const int64_t warpsOfAll = int64_t{kWarp} * kBlocksPerMultiprocessor * gpu.multiprocessors;
   const int64_t warps = ceilDiv(threads, warpsOfAll).constant().value_or(most);
   // If the blocks are many anyway, smaller ones leave less idle at the end.

@@ -10,15 +10,15 @@
 namespace onnx2so::codegen::cuda {
 
 /// The lanes that make an access of the narrowest tensor, other than a constant, fill a vector.
-int widestLanesOf(const KernelForm& form);
+int widestLanesOf(const ir::KernelForm& form);
 
 /// The most lanes, up to `widest`, in which all of `parts` can be computed along `axis` with one
 /// access to each buffer.
-int lanesAlong(const KernelForm& form, std::span<const ir::Scalar> parts, ir::Index axis,
+int lanesAlong(const ir::KernelForm& form, std::span<const ir::Scalar> parts, ir::Index axis,
                int widest);
 
 /// The size of a block, up to `most`, that spreads `threads` evenly over the multiprocessors.
-int threadsPerBlock(ir::Index threads, int most, const Gpu& gpu);
+int threadsPerBlock(ir::Index threads, int most, const Chip& gpu);
 /// A block takes about a nanosecond to start, so a multiprocessor should get few.
 inline constexpr int kBlocksPerMultiprocessor = 2;
 
@@ -51,7 +51,7 @@ struct Place {
 };
 
 /// The elements of all results at `places`.
-std::vector<ir::Scalar> resultsAt(const KernelForm& form, std::span<const Place> places);
+std::vector<ir::Scalar> resultsAt(const ir::KernelForm& form, std::span<const Place> places);
 void storeBatch(ThreadBlock& block, std::span<const Place> places);
 
 /// Does all that `scalars` need before the kernel's inputs, and waits for those.

@@ -30,7 +30,7 @@ constexpr int64_t kShortestTransposed = 16;
 
 class ElementSchedule {
  public:
-  ElementSchedule(const KernelForm& form, const Gpu& gpu)
+  ElementSchedule(const KernelForm& form, const Chip& gpu)
       : form_(form),
         gpu_(gpu),
         type_(form.result()),
@@ -47,7 +47,7 @@ class ElementSchedule {
   Schedule run() const {
     const Index count = product(grid_);
     const int64_t few = int64_t{gpu_.multiprocessors} * kBlocksPerMultiprocessor * kMostThreads;
-    Choice choice("map");
+    Choice choice;
     // With a bound on the count, the divisions by dynamic dimensions are of 32 bits.
     choice.offer(few - count, [&] { return build(min(count, few), 1); });
     choice.offer(0, [&] {
@@ -126,7 +126,7 @@ class ElementSchedule {
   }
 
   const KernelForm& form_;
-  const Gpu& gpu_;
+  const Chip& gpu_;
   const TensorType& type_;
   std::optional<int> across_;
   Vectors vectors_;
@@ -138,7 +138,7 @@ class ElementSchedule {
 
 }  // namespace
 
-Schedule scheduleElements(const KernelForm& form, const Gpu& gpu) {
+Schedule scheduleElements(const KernelForm& form, const Chip& gpu) {
   return ElementSchedule(form, gpu).run();
 }
 

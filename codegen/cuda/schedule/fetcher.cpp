@@ -23,12 +23,12 @@ constexpr int kLeastCopyBytes = 4;
 
 }  // namespace
 
-MatrixReader::MatrixReader(const KernelForm& form, Matrix matrix, Cores cores)
-    : form_(&form), matrix_(std::move(matrix)), type_(operandTypeOf(cores, matrix_.element)) {
+MatrixReader::MatrixReader(const KernelForm& form, Matrix matrix, const Instruction* mma)
+    : form_(&form), matrix_(std::move(matrix)), type_(operandTypeOf(mma, matrix_.element)) {
   const Scalar narrow = beforeWidening(matrix_.element);
   if (narrow.type() == type_) matrix_.element = narrow;
   // ldmatrix cannot transpose bytes.
-  const bool mayTranspose = cores != Cores::Bytes;
+  const bool mayTranspose = byteSize(mma->left) > 1;
   for (width_ = kVectorBytes / byteSize(type_); width_ > 1; width_ /= 2) {
     for (const bool isKMajor : {true, false}) {
       isKMajor_ = isKMajor;

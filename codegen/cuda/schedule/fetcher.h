@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cuda/schedule/cores.h"
+#include "codegen/cuda/schedule/mma.h"
 #include "codegen/cuda/schedule/thread_block.h"
 #include "codegen/cuda/schedule/tile.h"
 
@@ -24,7 +24,7 @@ struct Matrix {
 /// How threads read a matrix: each takes a chunk of neighbouring elements at once.
 class MatrixReader {
  public:
-  MatrixReader(const KernelForm& form, Matrix matrix, Cores cores);
+  MatrixReader(const ir::KernelForm& form, Matrix matrix, const ir::Instruction* mma);
 
   struct Chunk {
     ir::Scalar element;
@@ -49,7 +49,7 @@ class MatrixReader {
   bool suitsChunks() const;
   bool hasNeighbouringSteps() const;
 
-  const KernelForm* form_;
+  const ir::KernelForm* form_;
   Matrix matrix_;
   ir::DType type_;
   bool isKMajor_ = true;

@@ -17,10 +17,10 @@
 
 #include "codegen/cuda/schedule/attention_operands.h"
 #include "codegen/cuda/schedule/fragments.h"
+#include "codegen/cuda/schedule/online_softmax.h"
 #include "codegen/cuda/schedule/output_tile.h"
 #include "codegen/cuda/schedule/pipeline.h"
 #include "codegen/cuda/schedule/size_ranges.h"
-#include "codegen/cuda/schedule/softmax_form.h"
 #include "codegen/lower/lanes.h"
 #include "ir/expr/substitution.h"
 
@@ -44,7 +44,7 @@ int roundUp(int64_t size, int multiple) {
 
 /// The sizes of a head in shared memory.
 struct Heads {
-  Cores cores;
+  const Instruction* mma;
   int elementBytes, depth, columns;
   /// How many elements of a key and its value wait in registers, for want of cp.async.
   int held = 0;
@@ -73,12 +73,12 @@ int sharedBytesOf(const FlashPlan& plan, const Heads& heads) {
 }
 
 int registersOf(const FlashPlan& plan, const Heads& heads) {
-  const int copies = heads.cores == Cores::SplitTf32 ? 2 : 1;
+  const int copies = isSplit(heads.mma) ? 2 : 1;
   return heads.columns / 2 * copies + plan.keysPerWarp * (copies + 1) / 2 + 64 +
          2 * plan.keys() * heads.held / (plan.warps() * kWarp);
 }
 
-std::vector<FlashPlan> plansFor(const Heads& heads, const Gpu& gpu) {
+std::vector<FlashPlan> plansFor(const Heads& heads, const Chip& gpu) {
   std::vector<FlashPlan> plans;
   for (const int queryWarps : {1, 2, 3, 4, 5, 6, 8}) {
     for (const int slices : {1, 2, 4}) {
@@ -97,7 +97,7 @@ std::vector<FlashPlan> plansFor(const Heads& heads, const Gpu& gpu) {
 
 /// As for a GEMM, the time is that of the throughput or of the latency, whichever is longer.
 double cyclesOf(const FlashPlan& plan, const Heads& heads, int64_t count, int64_t queries,
-                int64_t keys, const Gpu& gpu) {
+                int64_t keys, const Chip& gpu) {
   constexpr double kIteration = 350, kMerge = 120, kSoftmaxPerKey = 5, kDependentIssue = 2.2;
   const double blocks = double(count) * std::ceil(double(queries) / plan.queries());
   const double perMultiprocessor = std::ceil(blocks / gpu.multiprocessors);
@@ -107,9 +107,8 @@ double cyclesOf(const FlashPlan& plan, const Heads& heads, int64_t count, int64_
                            2048 / (plan.warps() * registersOf(plan, heads))));
   const double bytesPerKey = (heads.depth + heads.columns) * heads.elementBytes;
   // Of one scheduler, for one warp's keys.
-  const double work =
-      plan.keysPerWarp * (kSoftmaxPerKey + 4 * kFragmentRows * bytesPerKey / 2 *
-                                               infoOf(heads.cores).cost / gpu.mmaRate);
+  const double work = plan.keysPerWarp * (kSoftmaxPerKey + 4 * kFragmentRows * bytesPerKey / 2 *
+                                                               costOf(heads.mma) / gpu.mmaRate);
   const double busy =
       std::hypot(work * plan.warps() / 4, plan.keys() * bytesPerKey / gpu.l2Rate / 2);
   const double merge = kMerge * plan.slices;
@@ -126,23 +125,25 @@ class FlashKernel {
         attention_(softmax.attention),
         heads_(heads),
         plan_(plan),
-        grid_(pointOfHead(softmax.heads(), {ceilDiv(softmax.queries(), plan.queries()),
-                                            ceilDiv(softmax.columns(), heads.columns)})),
+        grid_(pointOfHead(softmax.attention.heads(),
+                          {ceilDiv(softmax.attention.queries(), plan.queries()),
+                           ceilDiv(softmax.attention.columns(), heads.columns)})),
         block_(form, product(grid_), plan.warps() * kWarp, Start::Early),
         builder_(block_.builder()),
-        cores_(block_, heads.cores),
+        cores_(block_, heads.mma),
         head_(block_.placeIn(grid_)),
         firstQuery_(head_.rbegin()[1] * plan.queries()),
         firstColumn_(head_.back() * heads.columns),
         slice_(floorDiv(block_.thread(), kWarp * plan.queryWarps)),
         firstRow_(mod(floorDiv(block_.thread(), kWarp), plan.queryWarps) * kFragmentRows),
-        bias_(heads.cores == Cores::F16 ? kHalfBias : 0) {
+        bias_(heads.mma->left == DType::F16 ? kHalfBias : 0) {
     head_.resize(head_.size() - 2);
     const Value zero = builder_.literal(DType::F32, {});
     for (const int half : {0, 1}) {
       const Index row = firstQuery_ + firstRow_ + 8 * half + cores_.row();
-      rows_.push_back({builder_.let(min(row, softmax.queries() - 1), softmax.queries()),
-                       Variable(zero.like(-FLT_MAX)), Variable(zero)});
+      rows_.push_back(
+          {builder_.let(min(row, softmax.attention.queries() - 1), softmax.attention.queries()),
+           Variable(zero.like(-FLT_MAX)), Variable(zero)});
     }
     while (std::ssize(weighted_) < heads.columns / kFragmentColumns)
       weighted_.emplace_back(splat(zero, 4));
@@ -150,7 +151,7 @@ class FlashKernel {
 
   Variant emit() {
     const AttentionOperands operands(block_.form(), attention_, softmax_.query, softmax_.key,
-                                     heads_.cores, head_);
+                                     heads_.mma, head_);
     Fetcher queries(block_, operands.queries, plan_.queries(), heads_.depth);
     Fetcher keys(block_, operands.keys, plan_.keys(), heads_.depth);
     Fetcher values(block_, operands.values, heads_.columns, plan_.keys());
@@ -166,7 +167,7 @@ class FlashKernel {
     const Index iterations = ceilDiv(attention_.keys, plan_.keys());
     Pipeline pipeline(block_, streams, area + ofQueries, iterations, {kStages, kStages - 1});
     const OutputTile output(block_, {firstQuery_, firstColumn_, plan_.queries(), heads_.columns,
-                                     softmax_.queries(), softmax_.columns()});
+                                     softmax_.attention.queries(), softmax_.attention.columns()});
     block_.awaitInputs();
     // Without keys no iteration would wait for the copies.
     block_.when(attention_.keys - 1, [&] {
@@ -301,7 +302,7 @@ class FlashKernel {
   /// Split operands are summed for one iteration only, since tensor cores truncate as they add.
   void addValues(std::vector<Value>& logits, const Tile& values) {
     const Value factors = advanceSoftmax(logits);
-    const bool flushes = heads_.cores == Cores::SplitTf32;
+    const bool flushes = isSplit(heads_.mma);
     std::vector<Value> sums;
     for (const Variable& sum : weighted_)
       sums.push_back(flushes ? factors.like(0) : sum.get() * factors);
@@ -360,7 +361,7 @@ class FlashKernel {
       row.total = row.total * row.total.like(std::ldexp(1, -bias_));
       row.weighted = row.weighted * row.weighted.like(std::ldexp(1, -bias_));
     }
-    if (heads_.cores != Cores::SplitTf32) return normalised(block_, softmax_, point, row);
+    if (!isSplit(heads_.mma)) return normalised(block_, softmax_, point, row);
     const Variable result(builder_, DType::F32, row.weighted.lanes);
     builder_.branch(
         all(apply(Arithmetic::Abs, row.weighted) < row.weighted.like(INFINITY)),
@@ -392,31 +393,32 @@ class FlashKernel {
 }  // namespace
 
 void offerFlashAttention(Choice& choice, const KernelForm& form, const SoftmaxForm& softmax,
-                         const Gpu& gpu) {
+                         const Chip& gpu) {
   const Index depth = softmax.attention.depth, keys = softmax.attention.keys;
   if (!provablyLessEqual(depth, kMostDepth)) return;
-  Cores cores = coresFor(form, softmax.query, softmax.key, kMostDepth, gpu.precision);
-  if (cores == Cores::Plain) return;
+  const Instruction* mma = mmaFor(form, softmax.query, softmax.key, kMostDepth);
+  if (mma->isPlain()) return;
   // The values of a model of 16-bit floats may not have been rounded to their range.
-  const DType type = operandTypeOf(cores, softmax.query);
-  if (gpu.precision <= Precision::Tf32 &&
-      type != beforeWidening(*softmax.attention.output.weight).type() &&
-      cores != Cores::SplitTf32) {
-    cores = Cores::Tf32;
+  const DType type = operandTypeOf(mma, softmax.query);
+  if (form.precision() <= Precision::Tf32 &&
+      type != beforeWidening(*softmax.attention.output.weight).type() && !isSplit(mma)) {
+    mma = &fastestOf(gpuInstructions(), {DType::F32, DType::F32, DType::F32, 0, Precision::Tf32});
   }
-  const int size = byteSize(operandTypeOf(cores, softmax.query));
-  Heads heads{
-      cores, size, roundUp(std::max<int64_t>(depth.bounds().high, 1), kInstructionBytes / size),
-      roundUp(std::min<int64_t>(softmax.columns().bounds().high, kMostColumns), kFragmentRows)};
-  const AttentionOperands operands(form, softmax.attention, softmax.query, softmax.key, cores,
-                                   axesOf(softmax.heads()));
+  const int size = byteSize(operandTypeOf(mma, softmax.query));
+  Heads heads{mma, size,
+              roundUp(std::max<int64_t>(depth.bounds().high, 1), kInstructionBytes / size),
+              roundUp(std::min<int64_t>(softmax.attention.columns().bounds().high, kMostColumns),
+                      kFragmentRows)};
+  const AttentionOperands operands(form, softmax.attention, softmax.query, softmax.key, mma,
+                                   axesOf(softmax.attention.heads()));
   heads.held =
       (operands.keys.canCopy() ? 0 : heads.depth) + (operands.values.canCopy() ? 0 : heads.columns);
   const std::vector<FlashPlan> plans = plansFor(heads, gpu);
   if (plans.empty()) return;
 
   // Whichever of its factors is dynamic, the plan goes by the number of queries in all heads.
-  const Index queries = softmax.queries(), count = product(softmax.heads()), all = count * queries;
+  const Index queries = softmax.attention.queries(), count = product(softmax.attention.heads()),
+              all = count * queries;
   const int64_t leastHeads = std::max<int64_t>(valueWithSymbolsAt(count, 1), 1);
   const auto cycles = [&](size_t plan, int64_t value) {
     const int64_t rows = queries.constant().value_or((value + leastHeads - 1) / leastHeads);
@@ -427,7 +429,7 @@ void offerFlashAttention(Choice& choice, const KernelForm& form, const SoftmaxFo
     const FlashPlan& plan = plans[range.plan];
     choice.offer(range.conditionOn(all), [&] {
       Variant variant = FlashKernel(form, softmax, heads, plan).emit();
-      variant.plan = fmt::format("{}: warps {}x{}, keys {}", infoOf(cores).name, plan.queryWarps,
+      variant.plan = fmt::format("{}: warps {}x{}, keys {}", mma->name, plan.queryWarps,
                                  plan.slices, plan.keysPerWarp);
       return variant;
     });

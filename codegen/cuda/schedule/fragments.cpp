@@ -25,8 +25,8 @@ Value joined(std::span<const Value> parts) {
   return whole;
 }
 
-TensorCores::TensorCores(ThreadBlock& block, Cores cores)
-    : builder_(block.builder()), cores_(cores), lane_(mod(block.thread(), kWarp)) {}
+TensorCores::TensorCores(ThreadBlock& block, const Instruction* mma)
+    : builder_(block.builder()), mma_(mma), lane_(mod(block.thread(), kWarp)) {}
 
 Fragment TensorCores::loadLeft(const Tile& tile, Index line, Index step) {
   return load(tile, line, step, Side::Left);
@@ -68,7 +68,7 @@ Fragment TensorCores::load(const Tile& tile, Index line, Index step, Side side) 
 /// Rounding by integers is cheaper than the conversion, but makes 0 of some NaNs. That does no harm
 /// if the remainder is kept, which is then a NaN.
 Fragment TensorCores::rounded(Value floats) {
-  if (cores_ == Cores::SplitTf32) {
+  if (isSplit(mma_)) {
     const Value bits = bitcast(floats, DType::U32);
     const Value high = (bits + bits.like(1 << (kDroppedBits - 1))) & bits.like(~0U << kDroppedBits);
     return {high, bitcast(floats - bitcast(high, DType::F32), DType::U32), DType::F32};
@@ -86,7 +86,7 @@ Fragment TensorCores::leftFrom(std::span<const Value> accumulators, DType type) 
     return rounded(joined(words));
   }
   for (int k = 0; k < 4; ++k) {
-    words.push_back(builder_.intrinsic(fmt::format("pack{}", infoOf(cores_).instruction), {},
+    words.push_back(builder_.intrinsic(fmt::format("pack{}", mma_->intrinsic), {},
                                        {pairOf(accumulators[k / 2], k % 2 * 2)}, DType::U32, 1));
   }
   return {joined(words), {}, type};
@@ -94,9 +94,7 @@ Fragment TensorCores::leftFrom(std::span<const Value> accumulators, DType type) 
 
 void TensorCores::multiply(std::span<const Fragment> left, std::span<const Fragment> right,
                            std::span<Value> accumulators) {
-  const char* const ofBytes = left[0].type == DType::U8 ? "U8" : "I8";
-  const std::string name =
-      fmt::format("mma{}", cores_ == Cores::Bytes ? ofBytes : infoOf(cores_).instruction);
+  const std::string name = fmt::format("mma{}", mma_->intrinsic);
   const size_t across = 2 * right.size();
   const auto addAll = [&](bool ofLeftRemainders, bool ofRightRemainders) {
     for (size_t k = 0; k < accumulators.size(); ++k) {
@@ -107,7 +105,7 @@ void TensorCores::multiply(std::span<const Fragment> left, std::span<const Fragm
           accumulators[k].type, 4);
     }
   };
-  if (cores_ == Cores::SplitTf32) {
+  if (isSplit(mma_)) {
     addAll(true, false);
     addAll(false, true);
   }

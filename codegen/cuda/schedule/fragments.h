@@ -7,7 +7,7 @@
 
 #include <optional>
 
-#include "codegen/cuda/schedule/cores.h"
+#include "codegen/cuda/schedule/mma.h"
 #include "codegen/cuda/schedule/thread_block.h"
 #include "codegen/cuda/schedule/tile.h"
 
@@ -18,14 +18,14 @@ inline constexpr int kFragmentRows = 16, kFragmentColumns = 8;
 /// 16 lines by kInstructionBytes. Of the right operand, that serves two mma.
 struct Fragment {
   loop::Value words;
-  /// For SplitTf32, what rounding left out.
+  /// If the instruction splits its operands, what rounding left out.
   std::optional<loop::Value> remainders{};
   ir::DType type;
 };
 
 class TensorCores {
  public:
-  TensorCores(ThreadBlock& block, Cores cores);
+  TensorCores(ThreadBlock& block, const ir::Instruction* mma);
 
   /// The g and the 2 * t of this thread.
   ir::Index row() const { return floorDiv(lane_, 4); }
@@ -53,7 +53,7 @@ class TensorCores {
   Fragment rounded(loop::Value floats);
 
   loop::Builder& builder_;
-  Cores cores_;
+  const ir::Instruction* mma_;
   ir::Index lane_;
 };
 

@@ -65,12 +65,12 @@ std::vector<GemmPlan> arrangementsOf(int rows, int columns, const GemmProblem& p
         }
       }
       if (best != 0)
-        plans.push_back({problem.cores, rows, columns, 0, best, warps / slices / best, slices, 0});
+        plans.push_back({problem.mma, rows, columns, 0, best, warps / slices / best, slices, 0});
     }
   }
   if (chip.hasWarpGroups && problem.operandBytes == 2 && problem.isKMajor &&
       rows % kWarpGroupRows == 0) {
-    plans.push_back({problem.cores, rows, columns, 0, rows / kFragmentRows, 1, 1, 0, 1, true});
+    plans.push_back({problem.mma, rows, columns, 0, rows / kFragmentRows, 1, 1, 0, 1, true});
   }
   std::erase_if(plans, [&](const GemmPlan& plan) { return columns > plan.threads(); });
   return plans;
@@ -119,8 +119,8 @@ int GemmPlan::registers(const GemmProblem& problem) const {
       ((problem.copiesLeft ? 0 : rows) + (problem.copiesRight ? 0 : columns)) * depth / threads();
   if (usesWarpGroups) return accumulators + held + 64;
   const int fragments = (rows / warpsDown + columns / warpsAcross) / 4;
-  if (cores == Cores::Plain) return accumulators + held + 4 * fragments + 64;
-  return (accumulators + fragments) * (cores == Cores::SplitTf32 ? 2 : 1) + fragments + held + 56;
+  if (mma->isPlain()) return accumulators + held + 4 * fragments + 64;
+  return (accumulators + fragments) * (isSplit(mma) ? 2 : 1) + fragments + held + 56;
 }
 
 int GemmPlan::residentBlocks(const GemmProblem& problem, const Chip& chip) const {
@@ -133,10 +133,10 @@ std::string describe(const GemmPlan& plan, const GemmProblem& problem) {
   return fmt::format(
       "{} {}: tile {}x{}x{}, warps {}x{}x{}, stages {}, splits {}; for {} of {}x{}x{}, costs "
       "{}+{}+{}",
-      infoOf(plan.cores).name, plan.usesWarpGroups ? "wgmma" : "warps", plan.rows, plan.columns,
-      plan.depth, plan.warpsDown, plan.warpsAcross, plan.slices, plan.stages, plan.splits,
-      problem.batch, problem.rows, problem.columns, problem.depth, problem.leftCost,
-      problem.rightCost, problem.epilogueCost);
+      plan.mma->name, plan.usesWarpGroups ? "wgmma" : "warps", plan.rows, plan.columns, plan.depth,
+      plan.warpsDown, plan.warpsAcross, plan.slices, plan.stages, plan.splits, problem.batch,
+      problem.rows, problem.columns, problem.depth, problem.leftCost, problem.rightCost,
+      problem.epilogueCost);
 }
 
 std::vector<GemmPlan> gemmPlansFor(const GemmProblem& problem, const Chip& chip) {
@@ -170,7 +170,7 @@ double cyclesOf(const GemmPlan& plan, const GemmProblem& problem, const Chip& ch
   const double read =
       lineBytes * (plan.usesWarpGroups ? rows / kWarpGroupRows * (kWarpGroupRows + columns)
                                        : rows * plan.warpsAcross + columns * plan.warpsDown);
-  const double products = rows * columns * lineBytes / 2 * infoOf(plan.cores).cost;
+  const double products = rows * columns * lineBytes / 2 * costOf(plan.mma);
   const double perFragment = problem.operandBytes == 4 ? 2 + 4 * c.split : 2;
   const double instructions =
       (c.fetch * fetched +

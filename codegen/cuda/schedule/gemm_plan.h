@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "codegen/cuda/chip.h"
-#include "codegen/cuda/schedule/cores.h"
+#include "codegen/cuda/schedule/mma.h"
 
 namespace onnx2so::codegen::cuda {
 
 /// What the cost model knows of a GEMM.
 struct GemmProblem {
-  Cores cores;
+  const ir::Instruction* mma;
   /// Of an element in shared memory, and of an accumulator.
   int operandBytes, accumulatorBytes;
   int64_t batch, rows, columns, depth;
@@ -26,7 +26,7 @@ struct GemmProblem {
 
 /// How a GEMM is shared among blocks and warps.
 struct GemmPlan {
-  Cores cores;
+  const ir::Instruction* mma;
   /// A block's tile of the result, and how much of K it takes in each iteration.
   int rows, columns, depth;
   /// Its warps. Where the tile is too small for all, `slices` of them share out each iteration's K.

@@ -66,7 +66,7 @@ class GemvSchedule {
  public:
   /// It has accumulators for `capacity` rows, of which those beyond the last repeat that.
   GemvSchedule(const KernelForm& form, const TiledForm& tiled, Scalar input, int width,
-               int capacity, const Gpu& gpu)
+               int capacity, const Chip& gpu)
       : tiled_(tiled),
         stage_(*tiled.stage),
         input_(input),
@@ -335,7 +335,7 @@ std::optional<int> chunkWidthOf(const KernelForm& form, const TiledForm& tiled, 
 }  // namespace
 
 void offerGemv(Choice& choice, const KernelForm& form, const TiledForm& tiled, Index rows,
-               const Gpu& gpu) {
+               const Chip& gpu) {
   ONNX2SO_CHECK(rows == otherAxes(tiled, false).count());
   const Index few = hasFewRows(rows);
   const Scalar factor = tiled.stage->body.argument(0);
@@ -352,24 +352,19 @@ void offerGemv(Choice& choice, const KernelForm& form, const TiledForm& tiled, I
   offer(few, std::min(rows.bounds().high, kFewRows));
 }
 
-std::optional<Schedule> scheduleWithPrologue(const KernelForm& form, const Gpu& gpu) {
-  std::optional<TiledForm> tiled = lastStageOf(form);
-  if (!tiled || tiled->stage->anchor != Anchor::Contraction || !tiled->weight ||
-      form.stages.size() == 1 ||
-      std::ranges::count(form.stages, Anchor::Row, &Stage::anchor) + 1 != std::ssize(form.stages))
-    return std::nullopt;
-  const Index rows = otherAxes(*tiled, false).count();
+Decision<Schedule> scheduleWithPrologue(const KernelForm& form, TiledForm tiled, const Chip& gpu) {
+  const Index rows = otherAxes(tiled, false).count();
   if (provablyLessEqual(0, hasFewRows(rows))) {
-    Choice choice("one_row");
-    offerGemv(choice, form, *tiled, rows, gpu);
+    Choice choice;
+    offerGemv(choice, form, tiled, rows, gpu);
     return choice.take();
   }
-  const std::optional<Scalar> stored = sideOf(tiled->input, rows, false);
+  const std::optional<Scalar> stored = sideOf(tiled.input, rows, false);
   const auto isStage = [&](Scalar load) { return form.stageOf(load) != nullptr; };
-  if (!stored || std::ranges::any_of(loadsOf(*stored * *tiled->weight), isStage))
-    return std::nullopt;
-  tiled->input = *stored;
-  return scheduleContraction(form, *tiled, gpu);
+  if (!stored || std::ranges::any_of(loadsOf(*stored * *tiled.weight), isStage))
+    return Declined{"it reads a reduction"};
+  tiled.input = *stored;
+  return scheduleGemm(form, tiled, gpu);
 }
 
 }  // namespace onnx2so::codegen::cuda

@@ -12,7 +12,7 @@
 #include <cmath>
 
 #include "codegen/cuda/schedule/fragments.h"
-#include "codegen/cuda/schedule/softmax_form.h"
+#include "codegen/cuda/schedule/online_softmax.h"
 #include "codegen/lower/lanes.h"
 #include "ir/expr/substitution.h"
 
@@ -45,24 +45,25 @@ int membersFor(int64_t length) { return powerOfTwoFor(Spread(length, 1).vectors,
 
 class OneQueryKernel {
  public:
-  OneQueryKernel(const KernelForm& form, const SoftmaxForm& softmax, const Gpu& gpu)
+  OneQueryKernel(const KernelForm& form, const SoftmaxForm& softmax, const Chip& gpu)
       : softmax_(softmax),
         attention_(softmax.attention),
-        team_{membersFor(std::max(attention_.depth.value(), softmax.columns().value()))},
+        team_{membersFor(std::max(attention_.depth.value(), softmax.attention.columns().value()))},
         depth_(attention_.depth.value(), team_.size),
-        columns_(softmax.columns().value(), team_.size),
+        columns_(softmax.attention.columns().value(), team_.size),
         keysPerTeam_(
             std::max(kVectorsInFlight / std::max(depth_.perMember, columns_.perMember), 1)),
         keysPerIteration_(keysPerTeam_ * kThreads / team_.size),
         mostBlocks_(gpu.multiprocessors),
-        rows_(product(softmax.heads()) * softmax.queries()),
+        rows_(product(softmax.attention.heads()) * softmax.attention.queries()),
         splits_(max(
             min(min(ceilDiv(attention_.keys, kIterationsPerSplit * keysPerIteration_), kMostSplits),
                 floorDiv(mostBlocks_, max(rows_, 1))),
             1)),
         block_(form, rows_ * splits_, kThreads, Start::Early),
         builder_(block_.builder()),
-        head_(block_.placeIn(pointOfHead(softmax.heads(), {softmax.queries(), splits_}))),
+        head_(block_.placeIn(
+            pointOfHead(softmax.attention.heads(), {softmax.attention.queries(), splits_}))),
         query_(head_.rbegin()[1]),
         split_(head_.back()),
         peak_(builder_.literal(DType::F32, {}).like(-FLT_MAX)),
@@ -181,14 +182,16 @@ class OneQueryKernel {
   }
 
   /// A partial row in memory is its weighted sums, its peak and its total.
-  int64_t pitch() const { return ceilDiv(softmax_.columns() + 2, kLanes).value() * kLanes; }
+  int64_t pitch() const {
+    return ceilDiv(softmax_.attention.columns() + 2, kLanes).value() * kLanes;
+  }
 
   void storeTotals(const loop::Address& row, Value peak, Value total) {
-    builder_.store(row + softmax_.columns(), joined(std::array{peak, total}));
+    builder_.store(row + softmax_.attention.columns(), joined(std::array{peak, total}));
   }
 
   PartialRow loadRow(const loop::Address& row, Index column) {
-    const Value both = builder_.load(row + softmax_.columns(), 2);
+    const Value both = builder_.load(row + softmax_.attention.columns(), 2);
     return {extract(both, 0), extract(both, 1), builder_.load(row + column, 1)};
   }
 
@@ -216,7 +219,7 @@ class OneQueryKernel {
   /// Shares out the columns, and merges for each the first `count` of `most` rows.
   void forEachColumn(const loop::Address& rows, int most, Index count,
                      const std::function<void(Index column, const PartialRow&)>& visit) {
-    block_.share(block_.everyone(), softmax_.columns(), [&](Index column) {
+    block_.share(block_.everyone(), softmax_.attention.columns(), [&](Index column) {
       std::vector<PartialRow> parts;
       for (int k = 0; k < most; ++k) {
         const auto [peak, total, weighted] = loadRow(rows + min(k, count - 1) * pitch(), column);
@@ -268,10 +271,10 @@ bool suitsOneQuery(const SoftmaxForm& softmax) {
   const auto suits = [](Index size) {
     return size.isConstant() && size.value() >= 1 && size.value() <= kMostDepth;
   };
-  return suits(softmax.attention.depth) && suits(softmax.columns());
+  return suits(softmax.attention.depth) && suits(softmax.attention.columns());
 }
 
-Variant scheduleOneQuery(const KernelForm& form, const SoftmaxForm& softmax, const Gpu& gpu) {
+Variant scheduleOneQuery(const KernelForm& form, const SoftmaxForm& softmax, const Chip& gpu) {
   return OneQueryKernel(form, softmax, gpu).emit();
 }
 

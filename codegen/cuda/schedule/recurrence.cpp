@@ -273,8 +273,8 @@ class RecurrenceSchedule {
 
 }  // namespace
 
-Schedule scheduleRecurrence(const Recurrence& recurrence, const Gpu& gpu, int sharers) {
-  Choice choice(kRecurrenceName);
+Schedule scheduleRecurrence(const Recurrence& recurrence, const Chip& gpu, int sharers) {
+  Choice choice;
   if (recurrence.rows() == 0) return choice.take();
   for (const auto& [plan, mostRows] : planRecurrence(recurrence, gpu, sharers)) {
     if (mostRows == 0) continue;

@@ -5,12 +5,12 @@
 
 namespace onnx2so::codegen::cuda {
 
-/// The names of persistent kernels begin with this.
-inline constexpr const char* kRecurrenceName = "recurrence";
+/// The kind of a persistent kernel, as reports show it.
+inline constexpr const char* kRecurrenceKind = "recurrence";
 
 /// All the iterations as one persistent kernel, which runs beside `sharers - 1` others. It has no
 /// blocks for the sizes at which the loop should launch its body instead, and no variants if the
 /// weights do not fit on the chip.
-Schedule scheduleRecurrence(const Recurrence& recurrence, const Gpu& gpu, int sharers);
+Schedule scheduleRecurrence(const Recurrence& recurrence, const Chip& gpu, int sharers);
 
 }  // namespace onnx2so::codegen::cuda

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/expr/substitution.h"
+#include "ir/kernel/kind.h"
 
 namespace onnx2so::codegen::cuda {
 namespace {
@@ -28,12 +29,12 @@ bool isUnconditional(Scalar scalar) {
 }
 
 /// Whether `step` multiplies rows by a matrix in float32, and gives rows of the same length.
-bool isSquareProduct(const KernelForm& step, const TiledForm& tiled) {
+bool isSquareMatmul(const KernelForm& step, const TiledForm& tiled) {
   const Stage& stage = *tiled.stage;
-  if (step.stages.size() != 1 || stage.anchor != Anchor::Contraction || !tiled.weight ||
-      stage.type.element != DType::F32 || stage.body.type() != DType::F32 ||
-      stage.columnAxis != stage.type.rank() - 1 || stage.extents.size() != 1 ||
-      !isUnconditional(stage.body) || !std::ranges::all_of(tiled.epilogues, isUnconditional)) {
+  if (step.stages.size() != 1 || stage.type.element != DType::F32 ||
+      stage.body.type() != DType::F32 || stage.columnAxis != stage.type.rank() - 1 ||
+      stage.extents.size() != 1 || !isUnconditional(stage.body) ||
+      !std::ranges::all_of(tiled.epilogues, isUnconditional)) {
     return false;
   }
   const Index depth = stage.extents[0];
@@ -52,9 +53,11 @@ class Matcher {
     if (!callee.isKernel || !callee.onGpu || std::ranges::none_of(callee.body.operations, isMatmul))
       return std::nullopt;
     const KernelForm step = formOf(callee);
-    const std::optional<TiledForm> tiled = tiledFormOf(step);
+    const KernelKind kind = classify(step).kind;
+    const TiledForm* tiled =
+        std::holds_alternative<kind::Gemm>(kind) ? &std::get<kind::Gemm>(kind).tiled : nullptr;
     findFields();
-    if (!tiled || !isSquareProduct(step, *tiled) || fields_.empty() || !findOperands())
+    if (tiled == nullptr || !isSquareMatmul(step, *tiled) || fields_.empty() || !findOperands())
       return std::nullopt;
     Recurrence recurrence = recurrenceOf(step, *tiled);
     if (!hasFixedWeights(recurrence) || !findStates(recurrence)) return std::nullopt;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "codegen/lower/kernel_form.h"
+#include "ir/kernel/form.h"
 
 namespace onnx2so::codegen::cuda {
 
@@ -27,7 +27,7 @@ struct Recurrence {
 
   /// The operand of a carried value holds its first value. The results are the loop's: `carried`
   /// last values, and then stacks. Its values are those of one iteration.
-  KernelForm form;
+  ir::KernelForm form;
   int carried;
   /// The axes of the rows, and last that of the units.
   ir::Shape shape;

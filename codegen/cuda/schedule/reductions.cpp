@@ -67,12 +67,6 @@ std::vector<Round> roundsOf(const KernelForm& form, std::span<const Scalar> root
   return std::move(finder.rounds);
 }
 
-Scalar stepOf(const KernelForm& form, Scalar load, const Point& along) {
-  Point point = load.subscripts();
-  point.insert(point.end(), along.begin(), along.end());
-  return at(form.stageOf(load)->body, point);
-}
-
 bool gathersAtEachStep(const Stage& stage) {
   const auto isStep = [&](const Atom* atom) {
     return atom->kind == Atom::Kind::Axis && atom->id >= stage.type.rank();
@@ -107,7 +101,7 @@ std::vector<Scalar> stepsAt(const KernelForm& form, const Round& round, const Ve
   for (const Item& item : items) {
     Point along(steps.axes.size());
     steps.locate(item.number, along);
-    for (const Scalar load : round) scalars.push_back(stepOf(form, load, along));
+    for (const Scalar load : round) scalars.push_back(form.stepOf(load, along));
   }
   return scalars;
 }

@@ -12,23 +12,20 @@ using Round = std::vector<ir::Scalar>;
 
 /// The reductions that `roots` need and that no axis of a body moves. Each round needs only those
 /// before it.
-std::vector<Round> roundsOf(const KernelForm& form, std::span<const ir::Scalar> roots);
-
-/// What the reduction that `load` reads takes in at `along`.
-ir::Scalar stepOf(const KernelForm& form, ir::Scalar load, const ir::Point& along);
+std::vector<Round> roundsOf(const ir::KernelForm& form, std::span<const ir::Scalar> roots);
 
 /// Whether the steps of a stage load at subscripts of their own that come from data. Each check of
 /// those is a branch, so one thread's steps wait for each other.
-bool gathersAtEachStep(const Stage& stage);
+bool gathersAtEachStep(const ir::Stage& stage);
 
 /// The steps of a stage, in the order in which neighbouring members read neighbouring elements, and
 /// in vectors of up to `widest`.
-Vectors stepsOf(const KernelForm& form, const Stage& stage, int widest);
+Vectors stepsOf(const ir::KernelForm& form, const ir::Stage& stage, int widest);
 /// Those of a round. The lanes go along them unless they are already in use along the result.
-Vectors stepsOf(const KernelForm& form, const Round& round);
+Vectors stepsOf(const ir::KernelForm& form, const Round& round);
 /// What each reduction of a round takes in, item by item.
-std::vector<ir::Scalar> stepsAt(const KernelForm& form, const Round& round, const Vectors& steps,
-                                std::span<const Item> items);
+std::vector<ir::Scalar> stepsAt(const ir::KernelForm& form, const Round& round,
+                                const Vectors& steps, std::span<const Item> items);
 
 /// Gives each member, for each reduction of a round, the total of the steps dealt to its team.
 std::vector<loop::Value> totalsOf(ThreadBlock& block, Team team, const Round& round,

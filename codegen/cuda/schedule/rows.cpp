@@ -61,7 +61,7 @@ struct Plan {
 
 class RowSchedule {
  public:
-  RowSchedule(const KernelForm& form, const Gpu& gpu)
+  RowSchedule(const KernelForm& form, const Chip& gpu)
       : form_(form), gpu_(gpu), type_(form.result()), widest_(widestLanesOf(form)) {
     std::vector<Scalar> loads, steps;
     for (const Scalar value : form.values) {
@@ -69,7 +69,7 @@ class RowSchedule {
         if (form.stageOf(load) == nullptr) continue;
         loads.push_back(load);
         // The reduction's own axes are moved out of the way of the result's.
-        steps.push_back(stepOf(form, load, axesOf(form.stageOf(load)->extents, type_.rank())));
+        steps.push_back(form.stepOf(load, axesOf(form.stageOf(load)->extents, type_.rank())));
       }
     }
     std::vector<int> rowAxes, innerAxes;
@@ -290,7 +290,7 @@ class RowSchedule {
   }
 
   const KernelForm& form_;
-  const Gpu& gpu_;
+  const Chip& gpu_;
   const TensorType& type_;
   int widest_;
   /// Whether the rows lie side by side.
@@ -302,12 +302,12 @@ class RowSchedule {
 
 }  // namespace
 
-Variant scheduleRows(const KernelForm& form, const Gpu& gpu) {
+Variant scheduleRows(const KernelForm& form, const Chip& gpu) {
   return RowSchedule(form, gpu).forAnySize();
 }
 
-Schedule scheduleReduction(const KernelForm& form, const Gpu& gpu) {
-  Choice choice("reduction");
+Schedule scheduleReduction(const KernelForm& form, const Chip& gpu) {
+  Choice choice;
   RowSchedule(form, gpu).offerTo(choice);
   return choice.take();
 }

@@ -107,7 +107,7 @@ void ScoreRows::reduce(const Window& window, size_t round) {
   forEachKey(window, round, [&](Index key, const Address&) {
     for (const auto& [load, stage, value] : rounds_[round]) {
       value.set(block_.emitter().accumulate(stage->combiner, value.get(),
-                                            stepOf(block_.form(), load, {key})));
+                                            block_.form().stepOf(load, {key})));
     }
   });
 }

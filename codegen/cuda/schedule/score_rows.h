@@ -2,7 +2,7 @@
 
 #include "codegen/cuda/schedule/reductions.h"
 #include "codegen/cuda/schedule/tile.h"
-#include "codegen/lower/attention_form.h"
+#include "ir/kernel/attention.h"
 
 namespace onnx2so::codegen::cuda {
 
@@ -21,8 +21,8 @@ class ScoreRows {
 
   /// The block has a team for each of `rows` queries of the head `batch`, from `firstRow` on. Those
   /// beyond the last query repeat it. A window is a whole number of tiles of `keysPerTile`.
-  ScoreRows(ThreadBlock& block, const AttentionForm& attention, ir::Point batch, ir::Index firstRow,
-            int rows, int keysPerTile);
+  ScoreRows(ThreadBlock& block, const ir::AttentionForm& attention, ir::Point batch,
+            ir::Index firstRow, int rows, int keysPerTile);
 
   /// Its lines are the queries, and its steps the keys of a window.
   const Tile& tile() const { return tile_; }
@@ -34,7 +34,7 @@ class ScoreRows {
  private:
   struct Total {
     ir::Scalar load;
-    const Stage* stage;
+    const ir::Stage* stage;
     loop::Variable value;
   };
 
@@ -45,7 +45,7 @@ class ScoreRows {
   void weigh(const Window& window);
 
   ThreadBlock& block_;
-  const AttentionForm& attention_;
+  const ir::AttentionForm& attention_;
   Team team_;
   int keysPerTile_, keysPerWindow_;
   Tile tile_;

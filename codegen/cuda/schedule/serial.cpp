@@ -7,8 +7,6 @@
 //
 // So all threads of a block take the same way through all other loops and branches.
 
-#include "codegen/cuda/schedule/serial.h"
-
 #include <algorithm>
 
 #include "codegen/cuda/schedule/batches.h"
@@ -25,8 +23,8 @@ constexpr int kMostThreads = 512;
 
 class SerialSchedule {
  public:
-  SerialSchedule(const SerialForm& form, const Gpu& gpu)
-      : program_(*form.serial.program),
+  SerialSchedule(const KernelForm& form, const Chip& gpu)
+      : program_(*form.serial->program),
         firstLocal_(static_cast<int>(form.buffers.size())),
         tensors_{form.buffers, {}, {}},
         width_(widthOf(program_, firstLocal_)),
@@ -133,9 +131,9 @@ class SerialSchedule {
 
 }  // namespace
 
-Schedule scheduleSerial(const SerialForm& form, const Gpu& gpu) {
-  if (product(form.serial.program->grid) == 0) return {"serial"};
-  return {"serial", {SerialSchedule(form, gpu).run()}};
+Schedule scheduleSerial(const KernelForm& form, const Chip& gpu) {
+  if (product(form.serial->program->grid) == 0) return {};
+  return {SerialSchedule(form, gpu).run()};
 }
 
 }  // namespace onnx2so::codegen::cuda

@@ -62,7 +62,7 @@ int64_t valueWithSymbolsAt(Index size, int64_t value) {
   });
 }
 
-std::vector<SizeRange> rangesFor(Index size, int64_t least, size_t plans, const Gpu& gpu,
+std::vector<SizeRange> rangesFor(Index size, int64_t least, size_t plans, const Chip& gpu,
                                  const std::function<double(size_t, int64_t)>& cycles) {
   const std::vector<int64_t> samples = samplesOf(size, least);
   const size_t count = samples.size();

@@ -27,7 +27,7 @@ struct SizeRange {
 ///
 /// If $ONNX2SO_EXPLORE is set, it seeds noise that is added to the costs. That gives the other
 /// plausible plans a turn, for tuning the models and for tests.
-std::vector<SizeRange> rangesFor(ir::Index size, int64_t least, size_t plans, const Gpu& gpu,
+std::vector<SizeRange> rangesFor(ir::Index size, int64_t least, size_t plans, const Chip& gpu,
                                  const std::function<double(size_t plan, int64_t size)>& cycles);
 
 }  // namespace onnx2so::codegen::cuda

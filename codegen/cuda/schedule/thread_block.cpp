@@ -1,5 +1,7 @@
 #include "codegen/cuda/schedule/thread_block.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -15,9 +17,6 @@ namespace {
 using namespace ir;
 
 static_assert(ThreadBlock::kCounters * sizeof(uint32_t) == runtime::cuda::kCounterBytes);
-
-/// All that the element emitter asks of it is the width of a vector.
-const Target kThread{.vectorBytes = kVectorBytes};
 
 }  // namespace
 
@@ -58,7 +57,7 @@ std::vector<int> movingAxesOf(const TensorType& type) {
 }
 
 ThreadBlock::ThreadBlock(const KernelForm& form, Index blocks, int threads, Start start)
-    : emitter_(form, kThread), blocks_(blocks), threads_(threads) {
+    : emitter_(form, {.bytes = kVectorBytes}), blocks_(blocks), threads_(threads) {
   builder().isForGpu = true;
   const auto read = [&](const char* name, Index extent) {
     return builder().bind(builder().intrinsic(name, {}, {}, DType::I64, 1), extent);
@@ -160,7 +159,10 @@ loop::Value ThreadBlock::combine(Team team, Arithmetic combiner, loop::Value val
 }
 
 Variant ThreadBlock::finish(int residentBlocks) {
-  Variant variant{builder().finish(blocks_), threads_, {}, residentBlocks};
+  Variant variant{{builder().finish(blocks_), fmt::format("blocks of {} threads", threads_)},
+                  threads_,
+                  {},
+                  residentBlocks};
   ONNX2SO_CHECK(hasWaited_);
   for (const TensorType& buffer : form().buffers) variant.alignments.push_back(alignmentOf(buffer));
   variant.alignments.insert(variant.alignments.end(), 2, kVectorBytes);

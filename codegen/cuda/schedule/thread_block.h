@@ -25,7 +25,7 @@ int alignmentOf(const ir::TensorType& type);
 
 /// Whether `scalar` can be computed in whole vectors of kLanes along `axis`, each with one access
 /// to each buffer.
-bool suitsVectors(const KernelForm& form, ir::Scalar scalar, ir::Index axis);
+bool suitsVectors(const ir::KernelForm& form, ir::Scalar scalar, ir::Index axis);
 
 /// The vectors of `width` elements in a grid, whose last axis is the one that they lie along.
 struct Vectors {
@@ -65,9 +65,9 @@ enum class Start : uint8_t {
 /// Builds the program that each thread of a grid runs.
 class ThreadBlock {
  public:
-  ThreadBlock(const KernelForm& form, ir::Index blocks, int threads, Start start = Start::Late);
+  ThreadBlock(const ir::KernelForm& form, ir::Index blocks, int threads, Start start = Start::Late);
 
-  const KernelForm& form() const { return emitter_.form(); }
+  const ir::KernelForm& form() const { return emitter_.form(); }
   ElementEmitter& emitter() { return emitter_; }
   loop::Builder& builder() { return emitter_.builder(); }
 

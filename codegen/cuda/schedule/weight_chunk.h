@@ -14,7 +14,8 @@ class WeightChunk {
  public:
   /// The most weights, up to 32, that take one load of each tensor that `weight` reads. `depth` is
   /// the innermost axis of the sum. Gives nothing unless the weights lie along it.
-  static std::optional<int> widthFor(const KernelForm& form, ir::Scalar weight, ir::Index depth);
+  static std::optional<int> widthFor(const ir::KernelForm& form, ir::Scalar weight,
+                                     ir::Index depth);
 
   /// Issues the loads. `weights` holds the lane axis, of a width that `widthFor` allows.
   WeightChunk(ThreadBlock& block, ir::Scalar weights, int width);

@@ -56,7 +56,7 @@ struct Loads {
 
 class WindowSchedule {
  public:
-  WindowSchedule(const KernelForm& form, const TiledForm& tiled, const Gpu& gpu)
+  WindowSchedule(const KernelForm& form, const TiledForm& tiled, const Chip& gpu)
       : form_(form),
         tiled_(tiled),
         gpu_(gpu),
@@ -76,7 +76,7 @@ class WindowSchedule {
 
   Schedule run() const {
     const Index elements = type_.elementCount();
-    Choice choice("window");
+    Choice choice;
     if (elements.isConstant()) {
       const Plan plan = planFor(static_cast<double>(elements.value()), 1);
       choice.offer(0, [&] { return build(plan, std::nullopt); });
@@ -258,7 +258,7 @@ class WindowSchedule {
 
   const KernelForm& form_;
   const TiledForm& tiled_;
-  const Gpu& gpu_;
+  const Chip& gpu_;
   const Stage& stage_;
   const TensorType& type_;
   std::vector<int> axes_, tileAxes_;
@@ -269,14 +269,14 @@ class WindowSchedule {
 
 }  // namespace
 
-std::optional<Schedule> scheduleWindow(const KernelForm& form, const TiledForm& tiled,
-                                       const Gpu& gpu) {
+Schedule scheduleWindow(const KernelForm& form, const TiledForm& tiled, const Chip& gpu) {
   const Stage& stage = *tiled.stage;
   const Index taps = product(stage.extents);
   const bool isIdle = nominal(stage.type.elementCount()) < gpu.multiprocessors * kMostThreads;
   if (gathersAtEachStep(stage) ? !provablyLessEqual(taps, kMostGathers)
                                : isIdle && !provablyLessEqual(taps, kMostUnrolledTaps)) {
-    return std::nullopt;
+    // A team of threads had better share each window.
+    return scheduleReduction(form, gpu);
   }
   return WindowSchedule(form, tiled, gpu).run();
 }

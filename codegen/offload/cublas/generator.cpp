@@ -45,7 +45,7 @@ std::vector<Index> sizesOf(const Match& match) {
 class Generator {
  public:
   Generator(const OffloadedRegion& region, Image& image, Description& description)
-      : image_(image), description_(description), precision_(region.precision) {
+      : image_(image), description_(description) {
     for (const auto* buffers : {&region.operands, &region.function->body.results}) {
       for (const Value buffer : *buffers) places_.emplace(buffer, description.bufferCount++);
     }
@@ -62,7 +62,8 @@ class Generator {
     gemm.operandType = dataTypeOf(inputs[0]);
     ONNX2SO_CHECK(gemm.operandType == dataTypeOf(inputs[1]));
     gemm.resultType = dataTypeOf(result);
-    const bool usesTf32 = gemm.operandType == kFloat32 && precision_ == Precision::Tf32;
+    const bool usesTf32 =
+        gemm.operandType == kFloat32 && precisionOf(match.anchor().attributes) == Precision::Tf32;
     gemm.computeType = usesTf32 ? kComputeTf32 : kComputeFloat32;
     gemm.result = placeFor(result);
     gemm.left = read(inputs[0]);
@@ -117,7 +118,6 @@ class Generator {
 
   Image& image_;
   Description& description_;
-  Precision precision_;
   std::unordered_map<Value, int32_t> places_;
   std::unordered_map<Value, int> readsLeft_;
   std::vector<int32_t> freeBlocks_;

@@ -63,16 +63,10 @@ Reason declineUnlessRounded(const Match& match) {
 }
 
 /// The two operands of a GEMM have one type.
-DType operandType(const Operation& anchor, const Target& target) {
+DType operandType(const Operation& anchor) {
   const DType left = elementOf(anchor.operands[0]);
   if (isHalf(left) && left == elementOf(anchor.operands[1])) return left;
-  switch (target.precision) {
-    case Precision::F16: return DType::F16;
-    case Precision::BF16: return DType::BF16;
-    case Precision::F32:
-    case Precision::Tf32: break;
-  }
-  return DType::F32;
+  return storageTypeOf(precisionOf(anchor.attributes));
 }
 
 bool isMatmul(const Operation& op) { return op.is<Matmul>(); }

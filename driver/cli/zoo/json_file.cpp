@@ -11,13 +11,15 @@ namespace onnx2so::driver::cli::zoo {
 
 Json readJson(const std::filesystem::path& file) {
   const std::string text = readFile(file);
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw CompileError("the file is in UTF-16; save it as UTF-8");
-  }
   Json json;
-  explainingJson([&] {
-    json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  });
+  try {
+    explainingJson([&] {
+      json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    });
+  } catch (CompileError& error) {
+    error.details = {"help: the file must be JSON, saved as UTF-8"};
+    throw;
+  }
   return json;
 }
 

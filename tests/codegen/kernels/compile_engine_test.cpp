@@ -38,9 +38,8 @@ Module denseLayers(const std::vector<int64_t>& widths) {
 
 TEST(CompileEngine, SharesAKernelAmongLayersOfOneShape) {
   CompileEngine engine(hostTarget());
-  EXPECT_THAT(
-      lowerAll(engine, optimized(denseLayers({256, 256, 256, 64}), 3)),
-      testing::ElementsAre("contraction_0", "contraction_0", "contraction_0", "contraction_1"));
+  EXPECT_THAT(lowerAll(engine, optimized(denseLayers({256, 256, 256, 64}), 3)),
+              testing::ElementsAre("matmul_0", "matmul_0", "matmul_0", "matmul_1"));
 }
 
 TEST(CompileEngine, KeepsTheExponentialsOfASoftmaxRow) {
@@ -50,7 +49,7 @@ TEST(CompileEngine, KeepsTheExponentialsOfASoftmaxRow) {
   });
   const std::vector<FunctionPtr> functions = optimized(softmax, 3).functions();
   ASSERT_EQ(functions.size(), 2);
-  EXPECT_EQ(CompileEngine(hostTarget()).lower(*functions[0]).scratchBytes, 96 * 4);
+  EXPECT_EQ(CompileEngine(hostTarget()).lower(*functions[0]).variants.at(0).scratchBytes, 96 * 4);
 }
 
 TEST(CompileEngine, RefusesAnUnknownCpu) {

@@ -10,16 +10,16 @@ namespace {
 
 using namespace ir;
 
-Target hostWith(int vectorBytes, int vectorRegisters, ByteDot byteDot) {
+Target hostLike(Architecture architecture, const char* cpu) {
+  const Target other = codegen::targetForCpu(architecture, cpu);
   Target target = hostTarget();
-  target.vectorBytes = vectorBytes;
-  target.vectorRegisters = vectorRegisters;
-  target.splitsVectors = false;
-  target.hasFusedMultiplyAdd = true;
-  target.byteDot = byteDot;
+  target.vectors.bytes = other.vectors.bytes;
+  target.vectors.registers = other.vectors.registers;
+  target.vectors.isSplit = false;
+  target.instructions = other.instructions;
   // Small caches make small tests take the paths of large layers.
-  target.l1Bytes = 4096;
-  target.l2Bytes = 16384;
+  target.caches.l1 = 4096;
+  target.caches.l2 = 16384;
   return target;
 }
 
@@ -32,9 +32,9 @@ std::vector<Machine> machines() {
   const char* baseline = architecture == Architecture::X86_64 ? "x86-64" : "generic";
   return {{"Host", hostTarget()},
           {"Baseline", codegen::targetForCpu(architecture, baseline)},
-          {"Avx2", hostWith(32, 16, ByteDot::SaturatingPairs)},
-          {"Avx512", hostWith(64, 32, ByteDot::UnsignedBySigned)},
-          {"Neon", hostWith(16, 32, ByteDot::SignedBySigned)}};
+          {"Avx2", hostLike(Architecture::X86_64, "haswell")},
+          {"Avx512", hostLike(Architecture::X86_64, "cascadelake")},
+          {"Neon", hostLike(Architecture::AArch64, "neoverse-n1")}};
 }
 
 Module moduleOf(const std::function<std::vector<Tensor>(Builder&)>& build) {

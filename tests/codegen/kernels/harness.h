@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/target.h"
+#include "ir/target/target.h"
 #include "ir/tensor_ops.h"
 #include "tests/codegen/compiled_module.h"
 #include "tests/support/arrays.h"
@@ -22,8 +22,9 @@ struct Machine {
 
 void PrintTo(const Machine& machine, std::ostream* out);
 
-/// The host, its architecture's baseline, and the host with the registers of AVX2, AVX-512 and
-/// NEON. LLVM splits or spills what does not fit, so those schedules give their values anywhere.
+/// The host, its architecture's baseline, and the host with the registers and the instructions
+/// of AVX2, AVX-512 and NEON. LLVM splits or spills what does not fit, so those schedules
+/// give their values anywhere.
 std::vector<Machine> machines();
 
 /// The module whose `main` has the results that `build` gives.

@@ -1,9 +1,10 @@
-// Products of codes must give the bits that sums in I64 do, on every machine.
+// Matmuls of quantised values must give the bits that sums in I64 do, on every machine.
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 
+#include "codegen/llvm/cpu.h"
 #include "ir/interpreter/interpreter.h"
 #include "ir/text/print.h"
 #include "tests/codegen/kernels/schedules.h"
@@ -13,6 +14,10 @@ namespace {
 
 using namespace ir;
 using testing::HasSubstr;
+
+std::vector<const Instruction*> instructionsOfX86(const char* cpu) {
+  return codegen::targetForCpu(Architecture::X86_64, cpu).instructions;
+}
 
 /// Either all at one end of the type's range, or each at an end or anywhere.
 Array drawCodes(Dice& dice, DType type, const std::vector<int64_t>& dims) {
@@ -120,7 +125,7 @@ TEST_P(Schedules, ConvolutionOfCodes) {
 }
 
 /// The codes are small but for a few pairs of neighbours, whose products sum to either side of what
-/// 16 bits hold. So stretches that may be summed in saturating pairs lie among those that may not.
+/// 16 bits hold. So K blocks that may be summed in saturating pairs lie among those that may not.
 TEST_P(CpuSchedules, PairsOfCodesAtTheEdgeOfSaturating) {
   struct Pair {
     int64_t input, weights[2];
@@ -155,7 +160,7 @@ TEST_P(CpuSchedules, PairsOfCodesAtTheEdgeOfSaturating) {
     };
     const std::vector inputs{arrayOf(DType::U8, {1, depth, rows}, x)};
     Target machine = target();
-    if (dice.oneIn(2)) machine.byteDot = ByteDot::SaturatingPairs;
+    if (dice.oneIn(2)) machine.instructions = instructionsOfX86("haswell");
     EXPECT_EQ(compile(moduleWith(DType::I32), machine, level).run(inputs),
               interpret(moduleWith(DType::I64), inputs));
   });
@@ -168,7 +173,7 @@ TEST_P(CpuSchedules, WinogradOfCodes) {
     return conv(x, operands.weights({64, 64, 3, 3}, 0), {axis, axis}, 1);
   };
   Target withoutBytes = target();
-  withoutBytes.byteDot = ByteDot::None;
+  withoutBytes.instructions = instructionsOfX86("x86-64");
   forEachSeed(2, [&](Dice& dice, int /*level*/) {
     EXPECT_THAT(expectExact(product, dice, withoutBytes, 3), HasSubstr("matmul"));
   });
@@ -181,11 +186,11 @@ TEST(IntegerWinograd, WidensBytesThatTheMachineCouldMultiply) {
     return conv(x, operands.symmetricWeights({128, 64, 3, 3}), {axis, axis}, 1);
   };
   Target target = machines()[0].target;
-  target.byteDot = ByteDot::UnsignedBySigned;
-  target.splitsVectors = true;
+  target.instructions = instructionsOfX86("cascadelake");
+  target.vectors.isSplit = true;
   Dice dice(1);
   const std::string text = expectExact(product, dice, target, 3);
-  EXPECT_EQ(text.find("matmul") != std::string::npos, target.architecture == Architecture::X86_64);
+  EXPECT_THAT(text, HasSubstr("matmul"));
 }
 
 TEST_P(Schedules, MatmulByCompressedWeights) {
@@ -231,7 +236,7 @@ TEST_P(Schedules, RoundingToCodes) {
       for (const DType wanted : {type, DType::I16, DType::F32}) {
         results.push_back(b.map(real.shape(), [&](const Point& at) {
           const Scalar whole = apply(Arithmetic::Round, real(at));
-          const Scalar code = castToCode(whole + cast(zero, DType::F32), type);
+          const Scalar code = castToQuantized(whole + cast(zero, DType::F32), type);
           return wanted == type ? code : cast(code, wanted) - cast(zero, wanted);
         }));
       }

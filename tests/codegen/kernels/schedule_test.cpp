@@ -7,7 +7,6 @@
 #include "ir/interpreter/interpreter.h"
 #include "ir/kernel/anchor.h"
 #include "ir/text/print.h"
-#include "optimizer/memory/plan_memory.h"
 #include "optimizer/passes.h"
 #include "tests/codegen/kernels/schedules.h"
 #include "tests/support/ir_text.h"
@@ -215,7 +214,7 @@ TEST_P(CpuSchedules, Winograd) {
   });
 }
 
-TEST_P(CpuSchedules, WinogradInBands) {
+TEST_P(CpuSchedules, WinogradInRowBlocks) {
   forEachSeed(2, [](Dice& dice, int /*level*/) {
     const bool strides = dice.oneIn(2);
     const Module module = moduleOf([&](Builder& b) {
@@ -226,8 +225,8 @@ TEST_P(CpuSchedules, WinogradInBands) {
     ASSERT_EQ(kernels.size(), 1);
     const auto isBlock = [](const auto& op) { return anchorOf(*op) == Anchor::Block; };
     EXPECT_EQ(std::ranges::count_if(kernels[0]->body.operations, isBlock), 2);
-    EXPECT_THAT(codegen::CompileEngine(target()).lower(*kernels[0]).name,
-                testing::StartsWith("winograd"));
+    EXPECT_THAT(codegen::CompileEngine(target()).lower(*kernels[0]).variants.at(0).plan,
+                testing::StartsWith("Winograd"));
     const std::vector<Sizes> sizes{
         {{"n", 2}, {"h", 21}}, {{"n", 1}, {"h", 3}}, {{"n", 0}, {"h", 5}}};
     EXPECT_TRUE(matchesReference(module, target(), 3, sizes));

@@ -1,0 +1,81 @@
+#include "codegen/cpu/gemm/operands.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/expr/substitution.h"
+
+namespace onnx2so::codegen {
+namespace {
+
+using namespace ir;
+
+/// A narrow integer, or a load of a 16-bit float, if `factor` only widens one.
+Scalar beforeWidening(Scalar factor) {
+  if (!factor.is(Arithmetic::Cast)) return factor;
+  const Scalar narrow = factor.argument(0);
+  const DType type = narrow.type();
+  const bool isInteger = type == DType::I8 || type == DType::U8 || type == DType::I16;
+  const bool isHalf = isFloat(type) && byteSize(type) == 2 && narrow.kind() == Scalar::Kind::Load;
+  return factor.type() == (isInteger ? DType::I32 : DType::F32) && (isInteger || isHalf) ? narrow
+                                                                                         : factor;
+}
+
+/// Gives nothing unless the layout cuts `column` into panels, each of which lies in one piece. If
+/// it interleaves steps, as for the instruction of another CPU, those must be `depth`.
+std::optional<Index> elementsPerColumn(const Layout& layout, Scalar load, Index column, int depth) {
+  const Point stored = at(layout.subscripts, load.subscripts());
+  const auto panel = std::ranges::find(stored, floorDiv(column, Target::kPanelWidth));
+  for (auto place = panel - stored.begin() + 1; place < std::ssize(stored); ++place) {
+    if (stored[place] != mod(column, Target::kPanelWidth) ||
+        layout.extents[place] != Target::kPanelWidth) {
+      continue;
+    }
+    if (place + 1 < std::ssize(stored) && layout.extents.back() != depth) break;
+    const auto within = std::span(layout.extents).subspan(panel - stored.begin() + 1);
+    return floorDiv(product(within), Target::kPanelWidth);
+  }
+  return std::nullopt;
+}
+
+std::vector<Operands::Panels> panelsOf(const KernelForm& form, Scalar weight, Index column,
+                                       int depth) {
+  std::vector<Operands::Panels> panels;
+  for (const Scalar load : loadsOf(weight)) {
+    if (const auto size =
+            elementsPerColumn(form.buffers[load.operand()].layout, load, column, depth)) {
+      panels.push_back({load, *size});
+    } else if (load.dependsOn(column)) {
+      return {};
+    }
+  }
+  return panels;
+}
+
+}  // namespace
+
+Operands operandsOf(const KernelForm& form, const Stage& stage, Scalar left, Scalar right,
+                    const Target& target) {
+  Scalar input = beforeWidening(left), weight = beforeWidening(right);
+  Multiplication wanted{input.type(), weight.type(), stage.type.element, stage.extents.back(),
+                        stage.precision};
+  const Instruction *instruction = &target.instructionFor(wanted), *saturating = nullptr;
+  if (instruction->method == Instruction::Method::Saturating) {
+    // This depth is too short for a check.
+    wanted.depth = instruction->tile.depth;
+    saturating = std::exchange(instruction, &target.instructionFor(wanted));
+  }
+  if (isFloat(stage.type.element) && instruction->isPlain()) {
+    std::tie(input, weight) = std::tie(left, right);
+    wanted.left = wanted.right = stage.type.element;
+    instruction = &target.instructionFor(wanted);
+  } else if (isFloat(stage.type.element)) {
+    for (Scalar* load : {&input, &weight})
+      *load = Scalar::load(load->operand(), DType::U16, load->subscripts());
+  }
+  const Index column = axesOf(stage.type.shape)[stage.columnAxis];
+  return {input, weight, instruction, saturating,
+          panelsOf(form, weight, column, instruction->tile.depth)};
+}
+
+}  // namespace onnx2so::codegen

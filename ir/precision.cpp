@@ -1,0 +1,18 @@
+#include "ir/precision.h"
+
+#include <algorithm>
+
+namespace onnx2so::ir {
+
+/// In the order of Precision.
+constexpr std::string_view kNames[] = {"f32", "tf32", "f16", "bf16"};
+
+std::string_view nameOf(Precision precision) { return kNames[static_cast<int>(precision)]; }
+
+std::optional<Precision> precisionNamed(std::string_view name) {
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == std::end(kNames)) return std::nullopt;
+  return static_cast<Precision>(found - kNames);
+}
+
+}  // namespace onnx2so::ir
