@@ -16,6 +16,8 @@ constexpr Instruction kX86[] = {
     {"vfmadd",     F32, F32, F32, {1, 0, 1}, 1,    Fused,      "+fma"},
     {"vfmadd",     F64, F64, F64, {1, 0, 1}, 0.5,  Fused,      "+fma"},
     {"pmaddwd",    I16, I16, I32, {1, 0, 2}, 1.4,  Separate},
+    {"vpdpwssd",   I16, I16, I32, {1, 0, 2}, 2,    Fused,      "+avxvnni",              "llvm.x86.avx512.vpdpwssd.{}"},
+    {"vpdpwssd",   I16, I16, I32, {1, 0, 2}, 2,    Fused,      "+avx512vnni,+avx512vl", "llvm.x86.avx512.vpdpwssd.{}"},
     {"pmaddwd",    U8,  I8,  I32, {1, 0, 4}, 0.9,  Widened},
     {"pmaddubsw",  U8,  I8,  I32, {1, 0, 4}, 1.7,  Saturating, "+avx2"},
     {"vpdpbusd",   U8,  I8,  I32, {1, 0, 4}, 4,    Fused,      "+avxvnni",              "llvm.x86.avx512.vpdpbusd.{}"},
@@ -28,6 +30,7 @@ constexpr Instruction kAArch64[] = {
     {"smlal",      I16, I16, I32, {1, 0, 1}, 1,    Fused},
     {"smull",      I8,  I8,  I32, {1, 0, 4}, 0.9,  Widened},
     {"sdot",       I8,  I8,  I32, {1, 4, 4}, 4,    Fused,      "+dotprod", "llvm.aarch64.neon.sdot"},
+    {"smmla",      I8,  I8,  I32, {2, 2, 8}, 8,    Fused,      "+i8mm",    "llvm.aarch64.neon.smmla"},
 };
 
 constexpr Instruction kGpu[] = {

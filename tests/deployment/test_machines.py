@@ -150,6 +150,7 @@ def test_the_default_library_begins_with_the_code_and_weights_of_native(mixed):
         ("x86_64", "sapphirerapids,cascadelake,x86-64-v3", "Haswell", "x86_64_v3"),
         ("aarch64", "neoverse-v1,neoverse-n1,generic", "cortex-a53", "generic"),
         ("aarch64", "neoverse-v1,neoverse-n1,generic", "neoverse-n1", "neoverse_n1"),
+        ("aarch64", "neoverse-v1,neoverse-n1,generic", "max", "neoverse_v1"),
     ],
 )
 def test_each_cpu_of_a_list_runs_its_own_code(mixed, arch, cpus, machine, chosen):
@@ -162,7 +163,9 @@ def test_each_cpu_of_a_list_runs_its_own_code(mixed, arch, cpus, machine, chosen
     ("arch", "cpu", "instruction"),
     [
         ("x86_64", "cascadelake", "vpdpbusd"),
+        ("x86_64", "znver4", "vpdpwssd"),
         ("aarch64", "neoverse-n1", "sdot"),
+        ("aarch64", "neoverse-v1", "smmla"),
     ],
 )
 def test_a_row_of_the_table_reaches_the_assembly(arch, cpu, instruction):

@@ -34,7 +34,8 @@ std::vector<Machine> machines() {
           {"Baseline", codegen::targetForCpu(architecture, baseline)},
           {"Avx2", hostLike(Architecture::X86_64, "haswell")},
           {"Avx512", hostLike(Architecture::X86_64, "cascadelake")},
-          {"Neon", hostLike(Architecture::AArch64, "neoverse-n1")}};
+          {"Neon", hostLike(Architecture::AArch64, "neoverse-n1")},
+          {"I8mm", hostLike(Architecture::AArch64, "neoverse-v1")}};
 }
 
 Module moduleOf(const std::function<std::vector<Tensor>(Builder&)>& build) {

@@ -23,7 +23,7 @@ struct Machine {
 void PrintTo(const Machine& machine, std::ostream* out);
 
 /// The host, its architecture's baseline, and the host with the registers and the instructions
-/// of AVX2, AVX-512 and NEON. LLVM splits or spills what does not fit, so those schedules
+/// of AVX2, AVX-512, NEON and i8mm. LLVM splits or spills what does not fit, so those schedules
 /// give their values anywhere.
 std::vector<Machine> machines();
 

@@ -32,9 +32,12 @@ TEST(Instructions, TheFastestThatTheCpuHasIsChosen) {
     return codegen::targetForCpu(architecture, cpu).instructionFor({left, right, I32, 64}).name;
   };
   EXPECT_EQ(chosen(Architecture::X86_64, "haswell", I16, I16), "pmaddwd");
+  EXPECT_EQ(chosen(Architecture::X86_64, "alderlake", I16, I16), "vpdpwssd");
+  EXPECT_EQ(chosen(Architecture::X86_64, "znver4", I16, I16), "vpdpwssd");
   EXPECT_EQ(chosen(Architecture::X86_64, "haswell", U8, I8), "pmaddubsw");
   EXPECT_EQ(chosen(Architecture::X86_64, "cascadelake", U8, I8), "vpdpbusd");
   EXPECT_EQ(chosen(Architecture::AArch64, "neoverse-n1", I8, I8), "sdot");
+  EXPECT_EQ(chosen(Architecture::AArch64, "neoverse-v1", I8, I8), "smmla");
 }
 
 TEST(Instructions, OneThatRoundsNeedsTheOperationsLeave) {
