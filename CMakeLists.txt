@@ -11,6 +11,7 @@ project(onnx2so VERSION 0.1.0 LANGUAGES C CXX)
 option(ONNX2SO_PYTHON "Build the Python package" ON)
 option(ONNX2SO_TESTS "Build the tests" ON)
 option(ONNX2SO_FUZZ "Instrument everything for the fuzzers" OFF)
+option(ONNX2SO_SANITIZE "Instrument everything with AddressSanitizer and UBSan" OFF)
 option(ONNX2SO_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/settings.cmake)
