@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-from tests.end_to_end.support import DEMO, ROOT, oracle
+from tests.end_to_end.support import DEMO, ROOT, cli, oracle, parse_model
 from tools import onnxruntime_kernels
 
 
@@ -60,6 +61,28 @@ def test_the_demo():
     subprocess.run(["build/bin/onnx2so", DEMO / "digits.onnx"], check=True)
     printed = subprocess.check_output([sys.executable, "-m", "models.demo", "digits.so"], text=True)
     assert f"That is a {np.load(DEMO / 'held_out.npz')['labels'][0]}," in printed
+
+
+def test_the_walk_through_shows_what_the_compiler_prints():
+    page = "docs/architecture.md"
+    model = parse_model(examples(page, "onnx")[0])
+    for name, shape in {"w": (64, 32), "bias": (32,)}.items():
+        values = np.random.default_rng(0).normal(size=shape).astype("f")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    onnx.save(model, "dense.onnx")
+    flags = ["--arch=x86_64", "--cpu=haswell", "--dim=n=12"]
+    printed = cli("dense.onnx", *flags, "--print-after=all").stderr
+    assert all(listing in printed for listing in examples(page, "ir"))
+    (plan,) = examples(page, "plan")
+    assert plan.split("  ")[-1].strip().encode() in Path("dense.so").read_bytes()
+
+
+def test_the_example_of_a_pass_compiles():
+    (source,) = examples("docs/architecture.md", "cpp")
+    Path("pass.cpp").write_text(source)
+    subprocess.run(
+        ["clang++-22", "-std=c++20", "-fsyntax-only", f"-I{ROOT}", "pass.cpp"], check=True
+    )
 
 
 def test_the_toy_back_end_compiles():
