@@ -16,6 +16,7 @@
 #include "codegen/llvm/machine_code.h"
 #include "codegen/loop/estimate.h"
 #include "codegen/lower/canonical_symbols.h"
+#include "codegen/lower/kernel_families.h"
 #include "ir/error.h"
 #include "ir/expr/pool.h"
 #include "ir/kernel/work.h"
@@ -92,16 +93,6 @@ cuda::Module compileForGpu(std::span<const GpuFunction> functions,
   return module;
 }
 
-size_t hashOf(const ir::KernelForm& form) {
-  size_t hash = form.buffers.back().elementCount().hash();
-  const auto add = [&](ir::Scalar part) { hash = hash * 31 + part.hash(); };
-  std::ranges::for_each(form.values, add);
-  std::ranges::for_each(form.stages, add, &ir::Stage::body);
-  if (form.serial)
-    forEachExpression(*form.serial->program, [&](ir::Scalar part, const ir::Shape&) { add(part); });
-  return hash;
-}
-
 /// Gives the variants of the kernel's kind on a device, or those of what is left if that declines.
 auto scheduleOn(const auto& device, const ir::KernelForm& form,
                 ir::Classification& classification) {
@@ -132,6 +123,7 @@ struct CompileEngine::State {
   ir::Target target;
   std::string suffix;
   std::vector<cuda::Chip> chips = cuda::chipsFor(target.gpus);
+  KernelFamilies families{};
   std::deque<Entry> entries{};
   std::unordered_multimap<size_t, const Entry*> byHash{};
   std::unordered_map<std::string, const Entry*> byName{};
@@ -237,6 +229,7 @@ Kernel CompileEngine::lower(const ir::Function& function, std::vector<int> const
   CanonicalSymbols canonical(function);
   ir::KernelForm form = formOf(canonical.function);
   if (!form.serial) form.constants = std::move(constants);
+  if (!function.onGpu) form = state_->families.generalized(form, canonical.restore);
   Kernel kernel = state_->lower(std::move(form), function.onGpu);
   kernel.symbols = canonical.restore(kernel.symbols);
   for (ir::Index* size : {&kernel.flops, &kernel.bytes}) *size = canonical.restore(*size);

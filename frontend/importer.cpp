@@ -12,6 +12,7 @@
 #include "frontend/model_io/model_inputs.h"
 #include "frontend/operator_census.h"
 #include "ir/model/last_position.h"
+#include "ir/model/size_names.h"
 #include "ir/model/state.h"
 #include "ir/symbols.h"
 #include "support/suggestion.h"
@@ -223,9 +224,15 @@ ImportOptions withRanks(Model& model, ImportOptions options, Assumptions& assume
 
 ir::Module importWhole(Model& model, const ImportOptions& given) {
   Assumptions assumed{.constantInputs = initializedInputsOf(model, given).constants};
-  const ImportOptions options = withRanks(model, given, assumed);
+  ImportOptions options = withRanks(model, given, assumed);
   Progress progress;
-  auto [module, notes] = importWithDims(model, options, progress, assumed);
+  Draft draft = importWithDims(model, options, progress, assumed);
+  // Knowing that sizes are positive, the importer can simplify the model's own arithmetic on them.
+  if (const auto ranges = rangesThatFillFilters(draft.module); !ranges.empty()) {
+    for (const auto& [name, range] : ranges) options.dims[name] = range;
+    draft = importWithDims(model, options, progress, assumed);
+  }
+  auto& [module, notes] = draft;
   for (const std::string& input : assumed.rankedInputs) {
     notes.insert(fmt::format(
         "the input '{0}' declares no rank, and gets rank {1}; --rank {0}=N gives it another", input,

@@ -1,6 +1,7 @@
 #include "ir/array.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "ir/error.h"
@@ -117,6 +118,13 @@ bool Array::operator==(const Array& other) const {
   if (element_ != other.element_ || dims_ != other.dims_) return false;
   return data_ == other.data_ || count_ == 0 ||
          std::memcmp(data_.get(), other.data_.get(), bytes().size()) == 0;
+}
+
+bool isFinite(const Array& array) {
+  for (int64_t k = 0; isFloat(array.element()) && k < array.count(); ++k) {
+    if (!std::isfinite(array.at(k).real())) return false;
+  }
+  return true;
 }
 
 std::optional<std::vector<int64_t>> staticDims(std::span<const Index> shape) {

@@ -38,6 +38,9 @@ class Array {
   std::shared_ptr<const std::byte> data_;
 };
 
+/// Whether no element is infinite or NaN.
+bool isFinite(const Array& array);
+
 /// The sizes of a shape, if all are constant.
 std::optional<std::vector<int64_t>> staticDims(std::span<const Index> shape);
 

@@ -123,13 +123,22 @@ Pass lowerToMaps();
 /// On a CPU it would only make two sets of weights compete for the cache.
 Pass fuseLoops();
 
+/// Computes a convolution of a few filters, which would leave most lanes of a GEMM idle, as a
+/// matmul with the pixels for its columns and a row for each tap of each filter. The rows are then
+/// shifted and added.
+///
+///     %y = conv(%x, %w)     ==>     %p = matmul(%w as [taps, channels], %x as [channels, pixels])
+///                                   %y = map (i) -> %p[0, i - 1] + %p[1, i] + %p[2, i + 1]
+Pass lowerNarrowConvs();
+
 /// Chooses the order in which each computed tensor is stored. Convolutions and pools put channels
 /// last, and get a copy of an input that has them elsewhere. Other operations follow their largest
 /// operand, so that a transpose moves nothing. What leaves a region is row-major.
 Pass alterOpLayout();
 
 /// Pads the input of a convolution beforehand if its channels are few or lie apart, since a kernel
-/// can afford to test for the border only once per run of contiguous channels.
+/// can afford to test for the border only once per run of contiguous channels. The same goes for
+/// the wide border of a long depthwise filter.
 Pass padShallowConvs();
 
 /// Copies the input of a convolution whose channels are no multiple of four, as an image's are not,
@@ -248,6 +257,7 @@ inline Pass pipeline(const std::vector<ir::Pattern>& patterns = {}) {
       // After that pass, which knows by its slices that a rotation is no epilogue.
       fromLevel(2, forGpu(lowerToMaps())),
       fromLevel(2, forGpu(fuseLoops())),
+      fromLevel(2, forCpu(lowerNarrowConvs())),
       fromLevel(2, alterOpLayout()),
       // It needs channels to be last, and leaves matmuls whose weights have yet to be packed.
       fromLevel(3, forCpu(useWinograd())),

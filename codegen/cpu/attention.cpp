@@ -2,14 +2,22 @@
 //
 //     pack the keys and the values into panels, unless the thread's last item was of this head
 //     for query block:
-//       scores = queries * keys         microkernels
-//       for row: weights = f(scores)    whatever the model does there
-//       result = weights * values       microkernels, in K blocks, and then the epilogue
+//       for key block, less the keys at its end that the mask rules out:
+//         scores = queries * keys       microkernels
+//         for row: terms = exp(logits - peak), and the earlier sums shrink if the peak has risen
+//         sums += terms * values        microkernels
+//       result = sums / total           and the epilogue
+//
+// That is an online softmax. If the weights are some other function of a row's scores, one key
+// block has all the keys, and the model's own formulas are applied to it.
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "codegen/cpu/attention_rows.h"
 #include "codegen/cpu/gemm/microkernel.h"
+#include "codegen/cpu/online_softmax.h"
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/tasks.h"
 
@@ -23,7 +31,13 @@ using Block = RowTiling::Block;
 constexpr int64_t kTilesPerBlock = 4;
 constexpr int64_t kBlocksPerItem = 8;
 /// So many steps of a panel stay in L1 for all the tiles of a query block.
-constexpr int64_t kStepsPerChunk = 64;
+constexpr int64_t kStepsPerChunk = 128;
+
+/// The scores of a key block take up to half of L1.
+int64_t keysPerBlockFor(const RegisterTile& tile, const Caches& caches) {
+  const int64_t fitting = caches.l1 / 2 / (kTilesPerBlock * tile.rows * byteSize(DType::F32));
+  return std::max<int64_t>(std::bit_floor<uint64_t>(fitting), tile.columns());
+}
 
 class AttentionSchedule {
  public:
@@ -34,12 +48,16 @@ class AttentionSchedule {
         attention_(attention.form),
         type_(attention_.score.type()),
         tile_(tile),
+        keysPerBlock_(keysPerBlockFor(tile, target.caches)),
         tiling_(attention_.queries(), tile_.rows),
         queries_(allocateRows(attention_.depth)),
-        scores_(allocateRows(attention_.keys)),
+        scores_(allocateRows(attention.softmax ? keysPerBlock_ : attention_.keys)),
         sums_(allocateRows(attention_.columns())),
         keys_(builder().allocate(type_, padded(attention_.keys) * attention_.depth)),
-        values_(builder().allocate(type_, padded(attention_.columns()) * attention_.keys)) {}
+        values_(builder().allocate(type_, padded(attention_.columns()) * attention_.keys)) {
+    if (attention.softmax)
+      online_.emplace(emitter_, *attention.softmax, rows_, sums_, kTilesPerBlock * tile_.rows);
+  }
 
   loop::Program run() {
     const Index blocks = ceilDiv(tiling_.tiles(), kTilesPerBlock);
@@ -73,29 +91,32 @@ class AttentionSchedule {
     return {builder().allocate(type_, pitch * kTilesPerBlock * tile_.rows), pitch};
   }
 
-  /// Visits each panel of a matrix that is packed at `start`. If the number of columns is known,
-  /// the last panel has no more vectors than it needs.
-  void forEachPanel(const ComputedMatrix& matrix, const Address& start,
+  /// Visits the panels of a matrix that is packed at `start`, for the columns [begin, end). If the
+  /// number of columns is known, the last panel has no more vectors than it needs.
+  void forEachPanel(const ComputedMatrix& matrix, const Address& start, Index begin, Index end,
                     const std::function<void(const RegisterTile&, const Panel&, Index)>& visit) {
     const auto visitAt = [&](const RegisterTile& tile, Index first) {
       visit(tile, Panel(tile, start + first * matrix.depth), first);
     };
-    const int64_t rest = matrix.columns.constant().value_or(0) % tile_.columns();
-    const Index whole = ceilDiv(matrix.columns - rest, tile_.columns());
-    builder().loop(whole, [&](Index panel) { visitAt(tile_, panel * tile_.columns()); });
+    const int64_t width = tile_.columns(), rest = matrix.columns.constant().value_or(0) % width;
+    const Index whole = ceilDiv(matrix.columns - rest, width);
+    builder().loop(floorDiv(begin, width), min(ceilDiv(end, width), whole), whole,
+                   [&](Index panel) { visitAt(tile_, panel * width); });
     RegisterTile narrow = tile_;
     narrow.vectors = static_cast<int>(ceilDiv(Index(rest), tile_.width).value());
-    if (rest != 0) visitAt(narrow, whole * tile_.columns());
+    if (rest != 0)
+      emitter_.when(nonNegative(end - whole * width - 1), [&] { visitAt(narrow, whole * width); });
   }
 
   void packKeysAndValues() {
     const auto pack = [&](const ComputedMatrix& matrix, const Address& start) {
-      forEachPanel(matrix, start, [&](const RegisterTile&, const Panel& panel, Index first) {
-        panel.pack(emitter_, matrix, first);
-      });
+      forEachPanel(matrix, start, 0, matrix.columns,
+                   [&](const RegisterTile&, const Panel& panel, Index first) {
+                     panel.pack(emitter_, matrix, first);
+                   });
     };
     pack(rows_.keys(), keys_);
-    pack(rows_.values(), values_);
+    pack(online_ ? online_->values() : rows_.values(), values_);
   }
 
   void emitBlock(const Block& block) {
@@ -104,33 +125,48 @@ class AttentionSchedule {
                      [&](Index row) { body(row, row - block.firstRow); });
     };
     forEachRow([&](Index row, Index place) { rows_.copyQuery(row, queries_.at(place)); });
-    multiply(block, queries_, rows_.keys(), keys_, scores_);
-    forEachRow([&](Index row, Index place) { rows_.weigh(row, scores_.at(place)); });
-    multiply(block, scores_, rows_.values(), values_, sums_);
+    if (online_) {
+      return online_->run(block, keysPerBlock_, [&](Index first, Index count) {
+        computeScores(block, first, count);
+        online_->update(block, scores_, first, count);
+        addValues(block, scores_, first, count);
+      });
+    }
+    computeScores(block, 0, attention_.keys);
+    forEachRow([&](Index row, Index place) {
+      rows_.weigh(row, scores_.at(place));
+      builder().loop(ceilDiv(attention_.columns(), tile_.width), [&](Index vector) {
+        builder().store(sums_.at(place, vector * tile_.width),
+                        builder().literal(type_, {}, tile_.width));
+      });
+    });
+    builder().loop(ceilDiv(attention_.keys, kStepsPerChunk), [&](Index chunk) {
+      const Index first = chunk * kStepsPerChunk;
+      addValues(block, scores_.from(0, first), first,
+                builder().let(min(attention_.keys - first, kStepsPerChunk), kStepsPerChunk + 1));
+    });
     forEachRow([&](Index row, Index place) { rows_.finish(row, sums_.from(place)); });
   }
 
-  /// result = left * right, where `right` has been packed at `start`.
-  void multiply(const Block& block, const ScratchRows& left, const ComputedMatrix& right,
-                const Address& start, const ScratchRows& result) {
-    const bool isOneChunk = provablyLessEqual(right.depth, 2 * kStepsPerChunk);
-    forEachPanel(right, start, [&](const RegisterTile& tile, const Panel& panel, Index first) {
-      const ScratchRows columns = result.from(0, first);
-      if (isOneChunk) return multiplyChunk(block, tile, left, panel, right.depth, columns, false);
-      builder().loop(kTilesPerBlock * tile.rows, [&](Index row) {
-        builder().store(columns.at(row), builder().literal(type_, {}, tile.columns()));
-      });
-      builder().loop(ceilDiv(right.depth, kStepsPerChunk), [&](Index chunk) {
-        const Index done = chunk * kStepsPerChunk;
-        const Index steps =
-            builder().let(min(right.depth - done, kStepsPerChunk), kStepsPerChunk + 1);
-        multiplyChunk(block, tile, left.from(0, done), panel.after(done), steps, columns, true);
-      });
-    });
+  /// For `count` keys from `first` on.
+  void computeScores(const Block& block, Index first, Index count) {
+    forEachPanel(rows_.keys(), keys_, first, first + count,
+                 [&](const RegisterTile& tile, const Panel& panel, Index key) {
+                   multiply(block, tile, queries_, panel, attention_.depth,
+                            scores_.from(0, key - first), false);
+                 });
   }
 
-  void multiplyChunk(const Block& block, const RegisterTile& tile, const ScratchRows& left,
-                     const Panel& panel, Index steps, const ScratchRows& result, bool accumulates) {
+  void addValues(const Block& block, const ScratchRows& weights, Index first, Index count) {
+    forEachPanel(rows_.values(), values_, 0, attention_.columns(),
+                 [&](const RegisterTile& tile, const Panel& panel, Index column) {
+                   multiply(block, tile, weights, panel.after(first), count, sums_.from(0, column),
+                            true);
+                 });
+  }
+
+  void multiply(const Block& block, const RegisterTile& tile, const ScratchRows& left,
+                const Panel& panel, Index steps, const ScratchRows& result, bool accumulates) {
     tiling_.forEachTile(builder(), block, [&](const RowTiling::Tile& rows) {
       const Index place = rows.firstRow - block.firstRow;
       Microkernel sums(builder(), tile, rows.height, type_);
@@ -149,9 +185,11 @@ class AttentionSchedule {
   const AttentionForm& attention_;
   DType type_;
   RegisterTile tile_;
+  int64_t keysPerBlock_;
   RowTiling tiling_;
   ScratchRows queries_, scores_, sums_;
   Address keys_, values_;
+  std::optional<OnlineSoftmax> online_;
 };
 
 }  // namespace
@@ -165,8 +203,13 @@ Schedule scheduleAttention(const KernelForm& form, const kind::Attention& attent
                [&] { return scheduleFewQueries(form, attention, target); });
   choice.offer(0, [&]() -> Variant {
     const RegisterTile tile = widestTileFor(target, type);
-    return {AttentionSchedule(form, attention, tile, target).run(),
-            fmt::format("{}, query blocks of {}", describe(tile), kTilesPerBlock * tile.rows)};
+    std::string plan =
+        fmt::format("{}, query blocks of {}", describe(tile), kTilesPerBlock * tile.rows);
+    if (attention.softmax) {
+      plan += fmt::format(", online softmax over {} keys", keysPerBlockFor(tile, target.caches));
+      if (!attention.softmax->isNegligible.isConstant()) plan += ", skipping masked ones";
+    }
+    return {AttentionSchedule(form, attention, tile, target).run(), plan};
   });
   return choice.take();
 }

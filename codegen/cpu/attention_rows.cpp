@@ -51,14 +51,19 @@ void AttentionRows::weigh(Index row, const loop::Address& scores) const {
   });
 }
 
+void AttentionRows::finish(Index row, const std::function<loop::Value(Index, int)>& sums) const {
+  const Index columns = form_.columns();
+  forEachVector(emitter_.builder(), 0, columns, columns, {width_, 1}, [&](Index column, int lanes) {
+    emitter_.finish(form_.output, pointAt(row, column), {sums(column - laneAxis(lanes), lanes)});
+  });
+}
+
 void AttentionRows::finish(Index row, const ScratchRows& sums, int64_t parts) const {
   loop::Builder& builder = emitter_.builder();
-  const Index columns = form_.columns();
-  forEachVector(builder, 0, columns, columns, {width_, 1}, [&](Index column, int lanes) {
-    const Index first = column - laneAxis(lanes);
-    loop::Value sum = builder.load(sums.at(0, first), lanes);
-    for (int64_t k = 1; k < parts; ++k) sum = sum + builder.load(sums.at(k, first), lanes);
-    emitter_.finish(form_.output, pointAt(row, column), {sum});
+  finish(row, [&](Index column, int lanes) {
+    loop::Value sum = builder.load(sums.at(0, column), lanes);
+    for (int64_t k = 1; k < parts; ++k) sum = sum + builder.load(sums.at(k, column), lanes);
+    return sum;
   });
 }
 

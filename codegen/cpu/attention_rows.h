@@ -21,16 +21,18 @@ class AttentionRows {
   void copyQuery(ir::Index row, const loop::Address& to) const;
   /// Turns a row of scores into weights.
   void weigh(ir::Index row, const loop::Address& scores) const;
-  /// Runs the epilogue on the sum of the first `parts` of `sums`.
+  /// Runs the epilogue on the vectors that `sums` gives, or on the sum of the first `parts` rows.
+  void finish(ir::Index row,
+              const std::function<loop::Value(ir::Index column, int lanes)>& sums) const;
   void finish(ir::Index row, const ScratchRows& sums, int64_t parts = 1) const;
+
+  /// `key` and `k` stay as they are.
+  ir::Point pointAt(ir::Index row, ir::Index column = 0) const;
 
   /// The subscripts of the head that is being emitted.
   ir::Point head;
 
  private:
-  /// `key` and `k` stay as they are.
-  ir::Point pointAt(ir::Index row, ir::Index column = 0) const;
-
   ElementEmitter& emitter_;
   const ir::AttentionForm& form_;
   bool isSoftmax_;

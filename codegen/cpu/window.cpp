@@ -33,6 +33,8 @@ using namespace ir;
 
 /// Enough for the 31 taps of a speech encoder's convolutions.
 constexpr int64_t kMaxUnrolledTaps = 32;
+/// A longer row of taps is a loop over groups of this many, which fit in registers beside the tile.
+constexpr int64_t kTapsInGroup = 4;
 constexpr int64_t kMaxTile = 8;
 /// With more tiles than this on the border, they share the code that tests each tap.
 constexpr size_t kMaxSpecialisedTiles = 4;
@@ -45,6 +47,7 @@ struct WindowPlan {
   int tap;
   /// How many columns are accumulated at once.
   int64_t tile;
+  int64_t unrolled = 0;
 };
 
 /// The widest tile, if need be a little narrower so that it divides the row.
@@ -107,11 +110,11 @@ class WindowSchedule {
     return point;
   }
 
-  /// Whether a whole tile from `first` on stays inside the result and its taps inside the input.
-  /// The conditions are monotonic, so the corners decide.
-  Scalar isClear(Index first) const {
-    Scalar clear = nonNegative(columns_ - first - tile_);
-    for (const Index column : {first, first + tile_ - 1}) {
+  /// Whether `count` columns from `first` on stay inside the result and their taps inside the
+  /// input. The conditions are monotonic, so the corners decide.
+  Scalar isClear(Index first, int64_t count) const {
+    Scalar clear = nonNegative(columns_ - first - count);
+    for (const Index column : {first, first + count - 1}) {
       clear = clear & allOf(columnConditions_, pointAt(column, 0)) &
               allOf(columnConditions_, pointAt(column, taps_ - 1));
     }
@@ -122,7 +125,7 @@ class WindowSchedule {
     if (!columns_.isConstant()) return false;
     const int64_t tiles = ceilDiv(columns_, tile_).value();
     const auto isKnownClear = [&](int64_t t) {
-      return isClear(t * tile_) == Scalar::boolean(true);
+      return isClear(t * tile_, tile_) == Scalar::boolean(true);
     };
     int64_t begin = 0, end = tiles;
     while (begin < end && !isKnownClear(begin)) ++begin;
@@ -138,16 +141,25 @@ class WindowSchedule {
     return true;
   }
 
+  /// Tiles begin at the first column that is clear, so that few are left to go one by one.
   void emitAnyRow() {
-    builder().loop(ceilDiv(columns_, tile_), [&](Index t) {
-      const Index first = t * tile_;
-      const auto oneByOne = [&] {
-        builder().loop(first, min(first + tile_, columns_), columns_,
-                       [&](Index column) { emitTile(column, 1, Border::Possible); });
+    const loop::Variable next(builder().valueOf(0));
+    const auto emitNext = [&] {
+      const Index first = builder().bind(next.get(), columns_);
+      const auto take = [&](int64_t count, Border border) {
+        return [=, this, &next] {
+          emitTile(first, count, border);
+          next.set(builder().valueOf(first + count));
+        };
       };
-      builder().branch(
-          emitter_.emit(isClear(first)), [&] { emitTile(first, tile_, Border::Clear); }, oneByOne);
-    });
+      const auto narrower = [&] {
+        if (tile_ < kMaxTile) return take(1, Border::Possible)();
+        builder().branch(emitter_.emit(isClear(first, tile_ / 2)), take(tile_ / 2, Border::Clear),
+                         take(1, Border::Possible));
+      };
+      builder().branch(emitter_.emit(isClear(first, tile_)), take(tile_, Border::Clear), narrower);
+    };
+    builder().loopWhile([&] { return next.get() < builder().valueOf(columns_); }, emitNext);
   }
 
   void emitTile(Index first, int64_t count, Border border) {
@@ -177,14 +189,20 @@ class WindowSchedule {
   /// Goes column by column, so that only one window's worth of inputs is live at a time.
   void emitRowOfTaps(Index first, const std::vector<loop::Variable>& totals, Border border) {
     const Scalar step = tiled_.weight ? tiled_.input * *tiled_.weight : tiled_.input;
-    for (int64_t k = 0; k < std::ssize(totals); ++k) {
-      for (int64_t tap = 0; tap < taps_; ++tap) {
-        const Point point = pointAt(first + k, tap);
-        const bool isSafe = border == Border::Clear;
-        emitter_.when(isSafe ? Scalar::boolean(true) : allOf(columnConditions_, point), [&] {
-          totals[k].set(emitter_.accumulate(stage_.combiner, totals[k].get(), at(step, point)));
-        });
+    const auto add = [&](int64_t k, Index tap) {
+      const Point point = pointAt(first + k, tap);
+      const bool isSafe = border == Border::Clear;
+      emitter_.when(isSafe ? Scalar::boolean(true) : allOf(columnConditions_, point), [&] {
+        totals[k].set(emitter_.accumulate(stage_.combiner, totals[k].get(), at(step, point)));
+      });
+    };
+    builder().loop(taps_ / plan_.unrolled, [&](Index group) {
+      for (int64_t k = 0; k < std::ssize(totals); ++k) {
+        for (int64_t tap = 0; tap < plan_.unrolled; ++tap) add(k, group * plan_.unrolled + tap);
       }
+    });
+    for (int64_t tap = taps_ - taps_ % plan_.unrolled; tap < taps_; ++tap) {
+      for (int64_t k = 0; k < std::ssize(totals); ++k) add(k, tap);
     }
   }
 
@@ -226,8 +244,14 @@ Decision<WindowPlan> planWindow(const TiledForm& tiled) {
   }
   if (plan.tap < 0)
     return Declined{"it does not slide along the axis that lies next to the channels"};
-  if (stage.extents[plan.tap].constant().value_or(INT64_MAX) > kMaxUnrolledTaps)
-    return Declined{fmt::format("it may have over {} taps along a row", kMaxUnrolledTaps)};
+  const int64_t taps = stage.extents[plan.tap].constant().value_or(0);
+  if (taps == 0) return Declined{"the width of its window is not fixed"};
+  plan.unrolled = taps <= kMaxUnrolledTaps ? taps : kTapsInGroup;
+  // A long sum needs more accumulators to hide their latency, since no other tile overlaps it.
+  const bool isLong = nominal(product(stage.extents)) > kMaxUnrolledTaps;
+  if (plan.unrolled < taps ||
+      (isLong && taps <= kTapsInGroup && !stage.type.shape[plan.column].isConstant()))
+    plan.tile = kMaxTile;
 
   // A condition along the row must be linear, and may involve no loop that lies inside a tile.
   const auto isUsable = [&](Index condition) {
@@ -248,9 +272,9 @@ Decision<WindowPlan> planWindow(const TiledForm& tiled) {
 Schedule scheduleWindow(const KernelForm& form, const TiledForm& tiled, const Target& target) {
   const Decision<WindowPlan> plan = planWindow(tiled);
   if (!plan) return Declined{plan.reason()};
-  const std::string text = fmt::format(
-      "tile of {} pixels x {} channels, {} taps unrolled", plan->tile,
-      target.vectors.lanesOf(tiled.stage->type.element), tiled.stage->extents[plan->tap].value());
+  const std::string text =
+      fmt::format("tile of {} pixels x {} channels, {} taps unrolled", plan->tile,
+                  target.vectors.lanesOf(tiled.stage->type.element), plan->unrolled);
   return std::vector<Variant>{{WindowSchedule(form, tiled, target, *plan).run(), text}};
 }
 

@@ -56,7 +56,6 @@ class JitEvaluator::Kernels {
     const Operation& op = *function.body.results[0];
     function.onGpu = gpu_ && !op.is<Serial>();
     const Kernel kernel = engine_.lower(function);
-    ONNX2SO_CHECK(kernel.symbols.empty());
     std::vector<std::span<std::byte>> buffers;
     for (const Array& input : inputs)
       buffers.emplace_back(const_cast<std::byte*>(input.bytes().data()), input.bytes().size());
@@ -83,8 +82,10 @@ class JitEvaluator::Kernels {
     const std::shared_ptr<std::byte> scratch = allocate(variant.scratchBytes);
     const std::shared_ptr<std::byte> common = allocate(variant.commonBytes);
     starts.push_back(common.get());
-    for (int64_t phase = 0; phase < variant.phases.value(); ++phase) {
-      if (codeOf(kernel)(starts.data(), &phase, scratch.get(), 0, variant.tasks.value()) != 0)
+    std::vector<int64_t> dims;
+    for (const Index argument : kernel.symbols) dims.push_back(argument.value());
+    for (int64_t& phase = dims.emplace_back(0); phase < variant.phases.value(); ++phase) {
+      if (codeOf(kernel)(starts.data(), dims.data(), scratch.get(), 0, variant.tasks.value()) != 0)
         return false;
     }
     return true;

@@ -25,6 +25,7 @@ class ComputeEmitter {
         result_(compute.result),
         resultType_(llvmTypeOf(builder.getContext(), result_.type, result_.lanes)),
         from_(compute.operands.empty() ? result_.type : compute.operands[0].type),
+        rows_(compute.operands.empty() ? 1 : compute.operands[0].rows),
         x_(operands) {}
 
   Value* operator()(Arithmetic op) {
@@ -38,7 +39,6 @@ class ComputeEmitter {
       case Primitive::Read: return b_.CreateLoad(resultType_, x_[0]);
       case Primitive::MulAdd: return b_.CreateIntrinsic(resultType_, intrinsic::fmuladd, x_);
       case Primitive::PairProducts: break;
-      case Primitive::WidenHalves: return widenHalves();
       case Primitive::Select: return b_.CreateSelect(x_[0], x_[1], x_[2]);
       case Primitive::Bitcast: return b_.CreateBitCast(x_[0], resultType_);
       case Primitive::Splat: return b_.CreateVectorSplat(result_.lanes, x_[0]);
@@ -48,22 +48,22 @@ class ComputeEmitter {
       case Primitive::LowHalf: return lanesFrom(0);
       case Primitive::HighHalf: return lanesFrom(result_.lanes);
       case Primitive::Concat: return llvm::concatenateVectors(b_, x_);
-      case Primitive::ZipLow: return zipFrom(0);
-      case Primitive::ZipHigh: return zipFrom(result_.lanes);
+      case Primitive::ZipLow: return zip(0);
+      case Primitive::ZipHigh: return zip(1);
       case Primitive::All: return b_.CreateAndReduce(x_[0]);
     }
     ONNX2SO_UNREACHABLE();
   }
 
  private:
-  Value* widenHalves() {
-    Value* halves = b_.CreateBitCast(x_[0], resultType_->getWithNewType(b_.getHalfTy()));
-    return b_.CreateFPExt(halves, resultType_);
-  }
-
-  Value* zipFrom(int first) {
-    const llvm::SmallVector<int, 16> both = llvm::createInterleaveMask(result_.lanes, 2);
-    return b_.CreateShuffleVector(x_[0], x_[1], llvm::ArrayRef(both).slice(first, result_.lanes));
+  Value* zip(int half) {
+    const int columns = result_.lanes / rows_;
+    llvm::SmallVector<int, 16> mask;
+    for (int lane = 0; lane < result_.lanes; ++lane) {
+      const int column = (half * columns + lane % columns) / 2;
+      mask.push_back(lane % 2 * result_.lanes + lane / columns * columns + column);
+    }
+    return b_.CreateShuffleVector(x_[0], x_[1], mask);
   }
 
   Value* lanesFrom(int first) {
@@ -222,6 +222,7 @@ class ComputeEmitter {
   loop::Register result_;
   llvm::Type* resultType_;
   DType from_;
+  int rows_;
   llvm::ArrayRef<Value*> x_;
 };
 

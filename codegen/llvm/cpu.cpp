@@ -128,7 +128,7 @@ ir::Target targetForCpu(Architecture architecture, const std::string& name) {
                                                                    : 16,
                     .registers = hasAvx512 || !isX86 ? 32 : 16,
                     .isSplit = target.cpu == "znver1" || (hasAvx512 && target.cpu == "znver4"),
-                    .widensHalves = !isX86 || cpu->checkFeatures("+f16c")};
+                    .convertsHalves = !isX86 || cpu->checkFeatures("+f16c")};
   target.caches = cachesOf(target.cpu);
   target.instructions = nativeInstructions(target);
   return target;

@@ -287,17 +287,27 @@ Value concat(std::span<const Value> parts) {
   return first.builder->compute(Primitive::Concat, first.type, lanes, {parts.begin(), parts.end()});
 }
 
+/// Machines shuffle fastest within groups of four lanes. So squares of four are transposed side by
+/// side, and then change places whole.
 std::vector<Value> transposed(std::vector<Value> vectors) {
-  const size_t count = vectors.size();
-  for (size_t done = 1; done < count; done *= 2) {
+  const size_t count = vectors.size(), side = std::min<size_t>(count, 4);
+  const int groups = static_cast<int>(count / side);
+  for (size_t done = 1; done < side; done *= 2) {
     std::vector<Value> zipped;
     for (size_t k = 0; k < count / 2; ++k) {
-      const Value a = vectors[k], b = vectors[k + count / 2];
+      const size_t first = k / (side / 2) * side + k % (side / 2);
+      const Value a = asTile(vectors[first], groups), b = vectors[first + side / 2];
       for (const Primitive half : {Primitive::ZipLow, Primitive::ZipHigh})
         zipped.push_back(a.builder->compute(half, a.type, a.lanes, {a, b}));
     }
     vectors = std::move(zipped);
   }
+  std::vector<std::vector<Value>> parts(count);
+  for (size_t k = 0; k < count; ++k) {
+    for (size_t group = 0; const Value part : rowsOf(asTile(vectors[k], groups)))
+      parts[group++ * side + k % side].push_back(part);
+  }
+  std::ranges::transform(parts, vectors.begin(), [](const auto& some) { return concat(some); });
   return vectors;
 }
 

@@ -84,6 +84,8 @@ class Builder {
   /// Whether the program is a GPU thread's. That has predicated loads, fast transcendental
   /// functions, and instructions that convert between 16-bit floats and F32.
   bool isForGpu = false;
+  /// Whether a CPU has those for F16.
+  bool convertsHalves = false;
 
  private:
   friend class Variable;

@@ -19,7 +19,7 @@ inline constexpr int64_t kLineBytes = 64;
 
 /// Holds `lanes` elements: a vector, or a tile of several `rows` that lie one after another. It is
 /// set once, unless it is declared by `Declare`. Of the small floats it may hold only F16 and BF16:
-/// as an operand of `Multiply`, and on a GPU on their way through a cast.
+/// as an operand of `Multiply`, and on their way through a cast where the machine has one.
 struct Register {
   int id = 0;
   DType type = DType::F32;
@@ -45,8 +45,6 @@ enum class Primitive : uint8_t {
   MulAdd,
   /// (U8, I8): the sums of neighbouring products, saturated to I16.
   PairProducts,
-  /// The F32 that a U16 stands for as an F16. Only for a target that `widensHalves`.
-  WidenHalves,
   Select,
   /// The number of lanes may change.
   Bitcast,
@@ -60,7 +58,8 @@ enum class Primitive : uint8_t {
   HighHalf,
   /// The lanes of all the operands, in order.
   Concat,
-  /// The lanes of the low or the high halves of two vectors, interleaved.
+  /// The lanes of the low or the high halves of two vectors, interleaved. If the first is a tile,
+  /// that is done row by row.
   ZipLow,
   ZipHigh,
   /// Whether each lane of a Bool vector is true.

@@ -101,6 +101,7 @@ Value roundInPlace(Value value, const FloatFormat& format) {
 }
 
 bool isNativeHalf(Value value, DType element) {
+  if (element == DType::F16 && value.builder->convertsHalves) return true;
   return (element == DType::F16 || element == DType::BF16) && value.builder->isForGpu;
 }
 

@@ -5,9 +5,9 @@
 /// The element types that machines lack. A small float is an unsigned integer in memory and F32 in
 /// registers. An integer of fewer than 8 bits is a byte in both, and extended only in registers.
 ///
-/// Except for 16 bits on a GPU, the conversions use only integer and F32 arithmetic, so
-/// they need neither special instructions nor a support library. For any other type these functions
-/// change nothing.
+/// Unless the machine has instructions for them, the conversions use only integer and F32
+/// arithmetic, so they need neither special instructions nor a support library. For any other type
+/// these functions change nothing.
 namespace onnx2so::codegen::loop {
 
 DType memoryTypeOf(DType element);

@@ -4,6 +4,8 @@
 #include <numbers>
 #include <span>
 
+#include "codegen/loop/double_math.h"
+
 namespace onnx2so::codegen::loop {
 namespace {
 
@@ -126,6 +128,7 @@ Value sinOrCos(Arithmetic op, Value angle) {
 }  // namespace
 
 Value applyInline(Arithmetic op, Value x) {
+  if (x.type == DType::F64 && !x.builder->isForGpu) return applyInlineToDoubles(op, x);
   // A GPU's library has the same bounds, and uses its special function unit. Only its sine and
   // cosine are worse: they keep a table on the stack.
   const bool isPeriodic = op == Arithmetic::Sin || op == Arithmetic::Cos;

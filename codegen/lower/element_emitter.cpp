@@ -11,6 +11,7 @@
 #include "ir/definition.h"
 #include "ir/error.h"
 #include "ir/expr/substitution.h"
+#include "ir/kernel/work.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -22,17 +23,6 @@ using ir::Index;
 using ir::Scalar;
 using loop::Value;
 using loop::Variable;
-
-/// `index` for one lane.
-Index atLane(Index index, Index which) {
-  return ir::Substitution().set(laneAmong(index.variables()), which)(index);
-}
-
-bool hasGuard(Scalar scalar) {
-  bool found = false;
-  forEachPart(scalar, [&](Scalar part) { found |= part.kind() == Scalar::Kind::Guard; });
-  return found;
-}
 
 /// The x in `1 + function(x)`.
 std::optional<Scalar> argumentOfOnePlus(Arithmetic function, Scalar sum) {
@@ -71,7 +61,9 @@ void forEachChecked(Index index, const std::function<void(const Atom&)>& visit) 
 }  // namespace
 
 ElementEmitter::ElementEmitter(const ir::KernelForm& form, const ir::VectorUnit& vectors)
-    : form_(&form), vectors_(vectors), builder_(static_cast<int>(form.buffers.size())) {}
+    : form_(&form), vectors_(vectors), builder_(static_cast<int>(form.buffers.size())) {
+  builder_.convertsHalves = vectors.convertsHalves;
+}
 
 const Value* ElementEmitter::lookUp(Scalar scalar) const {
   const auto found = values_.find(scalar);
@@ -226,21 +218,21 @@ Value ElementEmitter::emitCondition(Index index) {
 Value ElementEmitter::emitLoad(Scalar load) {
   if (const auto* variable = homeOf<Variable>(load)) return variable->get();
   const Index offset = form_->offsetOf(load), lane = laneAmong(offset.variables());
-  const auto read = [&](int width) {
-    const Value stored = builder_.load(addressOf(load), width);
-    if (load.type() != DType::F16 || !vectors_.widensHalves) return fromMemory(stored, load.type());
-    return builder_.compute(loop::Primitive::WidenHalves, DType::F32, width, {stored});
+  const auto read = [&](Index place) {
+    const int width = widthOf(laneAmong(place.variables()));
+    return fromMemory(builder_.load(addressOf(load, place), width), load.type());
   };
-  if (lane == 0) return read(1);
-  const std::optional<Index> stride = strideOf(offset, lane);
-  if (stride == Index(1)) return read(widthOf(lane));
-  if (!stride || stride->bounds().low < -1 || stride->bounds().high != 1)
-    return emitLaneByLane(load);
-  // The stride of an axis that may be broadcast: 1, or else 0.
+  if (lane == 0 || strideOf(offset, lane) == Index(1)) return read(offset);
+
+  const std::optional<Contiguous> usual =
+      builder_.isForGpu && !strideOf(offset, lane) ? std::nullopt : whereContiguous(offset);
+  if (!usual) return emitLaneByLane(load);
   const Variable result(builder_, loop::registerTypeOf(load.type()), widthOf(lane));
   builder_.branch(
-      builder_.nonNegative(*stride - 1), [&] { result.set(read(widthOf(lane))); },
-      [&] { result.set(emitLaneByLane(load)); });
+      emit(usual->condition), [&] { result.set(read(usual->offset)); },
+      [&] {
+        result.set(strideOf(offset, lane) ? emitLaneByLane(load) : emitInLoopOverLanes(load));
+      });
   return result.get();
 }
 
@@ -261,9 +253,20 @@ Value ElementEmitter::emitGuard(Scalar guard) {
   }
   if (const auto flat = predicates ? predicated(*form_, guard) : std::nullopt) return emit(*flat);
 
-  const Value condition = emit(guard.argument(0));
-  const int width = widthOf(laneAmong(guard.variables()));
-  const Variable result(builder_, loop::registerTypeOf(guard.type()), width);
+  const Scalar test = guard.argument(0);
+  const Index lane = laneAmong(guard.variables());
+  // The lanes' sides are known now, as where a vector spans several rows of a concat.
+  if (test.variables().size() == 1 && test.dependsOn(lane) && loadsOf(test).empty() &&
+      !builder_.isForGpu)
+    return emitLaneByLane(guard);
+  const Variable result(builder_, loop::registerTypeOf(guard.type()), widthOf(lane));
+  const auto straddle = [&] { result.set(emitInLoopOverLanes(guard)); };
+  const std::optional<Scalar> everywhere = inAllLanes(test);
+  if (const auto usual = everywhere || builder_.isForGpu ? std::nullopt : straightened(guard)) {
+    builder_.branch(emit(usual->condition), [&] { result.set(emit(usual->value)); }, straddle);
+    return result.get();
+  }
+  const Value condition = emit(test);
   const auto side = [&](int which) {
     return [&, which] {
       if (predicates) requestLoads(*this, guard.arguments().subspan(which, 1));
@@ -275,14 +278,7 @@ Value ElementEmitter::emitGuard(Scalar guard) {
     return result.get();
   }
   // Only a vector that straddles a border has to be taken apart.
-  const auto straddle = [&] {
-    result.set(builder_.literal(loop::registerTypeOf(guard.type()), {}));
-    builder_.loop(width, [&](Index which) {
-      const Value element = emit(inLane(guard, which));
-      result.set(insert(result.get(), element, which));
-    });
-  };
-  builder_.branch(all(condition), side(1),
+  builder_.branch(everywhere ? emit(*everywhere) : all(condition), side(1),
                   [&] { builder_.branch(all(!condition), side(2), straddle); });
   return result.get();
 }
@@ -294,6 +290,17 @@ Value ElementEmitter::emitLaneByLane(Scalar scalar) {
     vector = insert(vector, emit(inLane(scalar, which)), which);
   }
   return vector;
+}
+
+/// The same in little code, for what is rare.
+Value ElementEmitter::emitInLoopOverLanes(Scalar scalar) {
+  const int width = widthOf(laneAmong(scalar.variables()));
+  const Variable vector(builder_.literal(loop::registerTypeOf(scalar.type()), {}, width));
+  builder_.loop(width, [&](Index which) {
+    const Value element = emit(inLane(scalar, which));
+    vector.set(insert(vector.get(), element, which));
+  });
+  return vector.get();
 }
 
 /// One lane of `scalar`. Reductions that are already in a vector are not computed again.
@@ -327,8 +334,17 @@ Index ElementEmitter::emitChecked(const Atom& atom) {
   return variable;
 }
 
-loop::Address ElementEmitter::addressOf(Scalar load) {
-  const Index offset = resolve(atLane(form_->offsetOf(load), 0));
+void ElementEmitter::prefetch(Scalar scalar) {
+  for (const Scalar load : loadsOf(scalar)) {
+    const Index lane = laneAmong(load.variables());
+    if (form_->stageOf(load) != nullptr || lane == 0 || form_->offsetOf(load).readsData()) continue;
+    for (int64_t k = 0; k < widthOf(lane); k += loop::kLineBytes / byteSize(load.type()))
+      builder_.prefetch(addressOf(load) + k, loop::Prefetch::Into::L2);
+  }
+}
+
+loop::Address ElementEmitter::addressOf(Scalar load, Index place) {
+  const Index offset = resolve(atLane(place, 0));
   if (const auto* start = homeOf<loop::Address>(load)) return *start + offset;
   return {load.operand(), loop::memoryTypeOf(load.type()), offset};
 }

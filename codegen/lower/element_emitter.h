@@ -43,8 +43,11 @@ class ElementEmitter {
   void keepCostlyParts(ir::Scalar value, ir::Index axis);
 
   /// The address of the first lane of a load from a buffer, and of an element of a result.
-  loop::Address addressOf(ir::Scalar load);
+  loop::Address addressOf(ir::Scalar load) { return addressOf(load, form_->offsetOf(load)); }
   loop::Address resultAt(size_t which, ir::Index offset) const;
+  /// Fetches the vectors that `scalar` would load, which may lie out of bounds.
+  void prefetch(ir::Scalar scalar);
+
   /// Writes each result's elements at `offset`, which may hold the lane axis. These are `values`
   /// at `point`.
   void storeResults(ir::Index offset, std::span<const ir::Scalar> values, const ir::Point& point);
@@ -85,6 +88,7 @@ class ElementEmitter {
     loop::Address address;
   };
 
+  loop::Address addressOf(ir::Scalar load, ir::Index place);
   void storeResult(size_t which, ir::Index offset, loop::Value value);
   loop::Value compute(ir::Scalar scalar);
   loop::Value emitArithmetic(ir::Scalar scalar);
@@ -94,6 +98,7 @@ class ElementEmitter {
   loop::Value emitGuard(ir::Scalar guard);
   loop::Value emitStage(const ir::Stage& stage, ir::Scalar load);
   loop::Value emitLaneByLane(ir::Scalar scalar);
+  loop::Value emitInLoopOverLanes(ir::Scalar scalar);
   ir::Scalar inLane(ir::Scalar scalar, ir::Index which);
   ir::Index emitChecked(const ir::Atom& atom);
   void hoistChecks(ir::Index index);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "codegen/loop/builder.h"
@@ -17,6 +18,30 @@ ir::Index laneAxis(int width);
 /// The lane axis among `variables`, or 0 if there is none, and its width, which is then 1.
 ir::Index laneAmong(std::span<const ir::Atom* const> variables);
 int widthOf(ir::Index lane);
+
+/// `index` for one lane.
+ir::Index atLane(ir::Index index, ir::Index which);
+
+/// Whether `condition` holds in every lane, if its first and its last lane decide that.
+std::optional<ir::Scalar> inAllLanes(ir::Scalar condition);
+
+/// An offset that equals another, and whose lanes lie side by side, where `condition` holds.
+struct Contiguous {
+  ir::Index offset;
+  ir::Scalar condition;
+};
+
+/// For an offset that cannot be proved contiguous, but usually is: its stride may be 0 for a
+/// broadcast, or it wraps, reflects or stops at an edge that few vectors cross.
+std::optional<Contiguous> whereContiguous(ir::Index offset);
+
+/// What `scalar` is in a vector that crosses no such edge, and whether a vector is one.
+struct Straightened {
+  ir::Scalar value, condition;
+};
+std::optional<Straightened> straightened(ir::Scalar scalar);
+
+bool hasGuard(ir::Scalar scalar);
 
 /// Whether an axis of a body is among `variables`, as opposed to those of the loops built so far.
 bool hasBodyAxis(std::span<const ir::Atom* const> variables);

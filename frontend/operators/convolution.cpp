@@ -235,15 +235,11 @@ Results importDeformConv(OnnxNode& node) {
 bool isKnownFinite(ir::Value value, int maps = 4) {
   const auto* constant = value->as<ir::Constant>();
   if (constant == nullptr) {
-    const auto isFinite = [&](ir::Value operand) { return isKnownFinite(operand, maps - 1); };
+    const auto isKnown = [&](ir::Value operand) { return isKnownFinite(operand, maps - 1); };
     return maps > 0 && !value->operands.empty() && value->is<ir::Map>() &&
-           std::ranges::all_of(value->operands, isFinite);
+           std::ranges::all_of(value->operands, isKnown);
   }
-  const ir::Array& array = constant->value;
-  for (int64_t k = 0; isFloat(array.element()) && k < array.count(); ++k) {
-    if (!std::isfinite(array.at(k).real())) return false;
-  }
-  return true;
+  return isFinite(constant->value);
 }
 
 /// `x` with the zeros of `window` around it, which is left with none. A grouped convolution skips

@@ -29,20 +29,28 @@ class Pool {
     }
   }
 
+  using Term = std::function<Scalar(const Point& out, const Point& source)>;
+
   /// Combines `term` over the points of each window that lie in the input.
-  Tensor reduce(Arithmetic combiner,
-                const std::function<Scalar(const Point& out, const Point& source)>& term) const {
-    return x_.builder().reduce(shape_, combiner, taps_, [&](const Point& out, const Point& tap) {
-      Point source = out;
-      Scalar inside = Scalar::boolean(true);
-      for (int k = 0; k < std::ssize(taps_); ++k) {
-        const ir::WindowAxis& axis = window_[k];
-        source[2 + k] = startOf(out, k) + tap[k] * axis.dilation;
-        if (mayLeave(k)) inside = inside & within(source[2 + k], x_.dim(2 + k));
-      }
-      const Scalar value = term(out, source);
-      return guard(inside, value, identityOf(combiner, value.type()));
-    });
+  Tensor reduce(Arithmetic combiner, const Term& term) const {
+    return reduceAlong(0, static_cast<int>(taps_.size()), shape_, combiner, term);
+  }
+
+  /// The same for a term that depends only on its source. Wide windows that overlap much are taken
+  /// along the last axis first, so that they share those parts.
+  Tensor reduceElements(Arithmetic combiner,
+                        const std::function<Scalar(const Point& source)>& element) const {
+    const auto term = [&](const Point&, const Point& source) { return element(source); };
+    const int last = static_cast<int>(taps_.size()) - 1;
+    int64_t lines = 1;
+    for (int k = 0; k < last; ++k) lines *= window_[k].stride;
+    const int64_t all = ir::product(taps_).value(), along = taps_[last].value();
+    if (lines * along + all / along + kTapsForAPass >= all) return reduce(combiner, term);
+
+    const Shape shape = with(x_.shape(), 2 + last, shape_.back());
+    const Tensor parts = reduceAlong(last, last + 1, shape, combiner, term);
+    return reduceAlong(0, last, shape_, combiner,
+                       [&](const Point&, const Point& source) { return parts(source); });
   }
 
   /// How many taps of the window at `out` lie in the input, or in the padded input.
@@ -61,6 +69,25 @@ class Pool {
   }
 
  private:
+  /// Storing a tensor and reading it again costs as much as so many taps.
+  static constexpr int64_t kTapsForAPass = 16;
+
+  /// Over the spatial axes [first, end).
+  Tensor reduceAlong(int first, int end, const Shape& shape, Arithmetic combiner,
+                     const Term& term) const {
+    const auto body = [&](const Point& out, const Point& tap) {
+      Point source = out;
+      Scalar inside = Scalar::boolean(true);
+      for (int k = first; k < end; ++k) {
+        source[2 + k] = startOf(out, k) + tap[k - first] * window_[k].dilation;
+        if (mayLeave(k)) inside = inside & within(source[2 + k], x_.dim(2 + k));
+      }
+      const Scalar value = term(out, source);
+      return guard(inside, value, identityOf(combiner, value.type()));
+    };
+    return x_.builder().reduce(shape, combiner, range(taps_, first, end), body);
+  }
+
   Index startOf(const Point& out, int k) const {
     return out[2 + k] * window_[k].stride - window_[k].padBefore;
   }
@@ -92,17 +119,17 @@ Results importMaxPool(OnnxNode& node) {
   const Tensor x = node.input(0);
   const Pool pool(node);
   const bool reversed = node.flag("storage_order");
-  const auto candidate = [&](const Point& /*out*/, const Point& source) {
+  const auto candidate = [&](const Point& source) {
     const Scalar element = x(source), lowest = identityOf(Arithmetic::Max, x.element());
     return isFloat(x.element()) ? select(less(lowest, element), element, lowest) : element;
   };
-  const Tensor peak = pool.reduce(Arithmetic::Max, candidate);
+  const Tensor peak = pool.reduceElements(Arithmetic::Max, candidate);
   if (!node.wantsOutput(1)) return {peak};
 
   const Index count = ir::product(x.shape());
   const Tensor first = pool.reduce(Arithmetic::Min, [&](const Point& out, const Point& source) {
-    return select(equal(candidate(out, source), peak(out)),
-                  Scalar::of(linearize(source, x.shape())), Scalar::of(count));
+    return select(equal(candidate(source), peak(out)), Scalar::of(linearize(source, x.shape())),
+                  Scalar::of(count));
   });
   if (!reversed) return {peak, first};
   return {peak, mapElements(first, [&](Scalar position) {
@@ -169,8 +196,7 @@ constexpr Operator kOperators[] = {
 Tensor averagePool(OnnxNode& node, Tensor x) {
   const Pool pool(node, x);
   const bool withPads = node.flag("count_include_pad");
-  const Tensor sum =
-      pool.reduce(Arithmetic::Add, [&](const Point&, const Point& source) { return x(source); });
+  const Tensor sum = pool.reduceElements(Arithmetic::Add, x);
   return node.builder().map(sum.shape(), [&](const Point& out) {
     return sum(out) / pool.tapCount(out, withPads, sum.element());
   });

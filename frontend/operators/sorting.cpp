@@ -4,6 +4,7 @@
 
 #include "frontend/operators/heap.h"
 #include "frontend/operators/parallel_forms.h"
+#include "frontend/operators/radix_sort.h"
 #include "frontend/operators/table.h"
 #include "ir/text/print.h"
 
@@ -25,36 +26,87 @@ Ranking topKInParallel(Tensor x, int axis, Index k, bool largest) {
   return {view(x, shape, source), x.builder().map(shape, positionAt)};
 }
 
-/// A heap holds the best k so far with the worst of them on top, so most elements cost one
-/// comparison. The results are always sorted.
-Ranking topKByHeap(Tensor x, int axis, Index k, bool largest) {
-  const Index length = x.dim(axis);
-  ir::SerialBuilder s(x.builder(), {x}, with(x.shape(), axis, min(k, 1)));
-  const auto along = [&](Index position) { return with(s.point(), axis, position); };
-  const auto entry = [&](Index position) {
-    return Entry{x(along(position)), Scalar::of(position)};
-  };
-  const ir::Buffer values = s.result(x.element(), with(x.shape(), axis, k));
-  const ir::Buffer indices = s.result(DType::I64, values.shape());
-  const Heap best(s, x.element(), k, reversed(largest ? descending : ascending));
-  s.loop(k, [&](Index position) { best.append(entry(position)); });
-  best.arrange();
-  const ir::Variable worst = s.variable(best.top().key);
-  s.loop(k, length, length, [&](Index position) {
-    const Entry next = entry(position);
-    s.when(largest ? isBelow(worst, next.key) : isBelow(next.key, worst), [&] {
-      best.replaceTop(next);
-      worst.set(best.top().key);
+/// One row of a TopK, in a serial program.
+class RowRanker {
+ public:
+  RowRanker(Tensor x, int axis, Index k, bool largest)
+      : x_(x),
+        axis_(axis),
+        k_(k),
+        length_(x.dim(axis)),
+        largest_(largest),
+        s_(x.builder(), {x}, with(x.shape(), axis, min(k, 1))),
+        values_(s_.result(x.element(), with(x.shape(), axis, k))),
+        indices_(s_.result(DType::I64, values_.shape())) {}
+
+  /// The results are always sorted.
+  Ranking build() {
+    if (!suitsKeys(x_.element())) {
+      selectByHeap(x_.element(), reversed(largest_ ? descending : ascending),
+                   [&](Index position) { return element(position); });
+    } else {
+      // A radix sort takes a fixed time for its buckets, and then a short one for each element.
+      constexpr int64_t kFewestForRadix = 64, kMostLeftOut = 32;
+      const Index sorts =
+          min(min(k_ - kFewestForRadix, k_ * kMostLeftOut - length_), INT32_MAX - length_);
+      s_.when(nonNegative(sorts), [&] { sort(); }, [&] { selectByKeys(); });
+    }
+    const std::vector<Tensor> results = s_.finish();
+    return {results[0], results[1]};
+  }
+
+ private:
+  Point along(Index position) const { return with(s_.point(), axis_, position); }
+  Scalar element(Index position) const { return x_(along(position)); }
+
+  void put(Index rank, Index position) const {
+    values_.store(along(rank), element(position));
+    indices_.store(along(rank), Scalar::of(position));
+  }
+
+  void sort() {
+    const auto positionOf = radixSort(
+        s_, length_, [&](Index position) { return majorOf(element(position), largest_); });
+    s_.loop(k_, [&](Index rank) { put(rank, positionOf(rank)); });
+  }
+
+  /// Integers order with no test for NaN.
+  void selectByKeys() {
+    const auto isWorse = [](const Entry& a, const Entry& b) {
+      return less(b.key, a.key) | (equal(a.key, b.key) & less(b.position, a.position));
+    };
+    selectByHeap(DType::U32, isWorse,
+                 [&](Index position) { return majorOf(element(position), largest_); });
+  }
+
+  /// A heap holds the best k so far with the worst of them on top, so most elements cost one
+  /// comparison.
+  void selectByHeap(DType keyType, const Order& isWorse, const std::function<Scalar(Index)>& key) {
+    const auto entry = [&](Index position) { return Entry{key(position), Scalar::of(position)}; };
+    const Heap best(s_, keyType, k_, isWorse);
+    const auto top = [&] { return element(Index::checked(best.top().position, length_)); };
+    s_.loop(k_, [&](Index position) { best.append(entry(position)); });
+    best.arrange();
+    const ir::Variable worst = s_.variable(top());
+    s_.loop(k_, length_, length_, [&](Index position) {
+      const Scalar next = element(position);
+      s_.when(largest_ ? isBelow(worst, next) : isBelow(next, worst), [&] {
+        best.replaceTop(entry(position));
+        worst.set(top());
+      });
     });
-  });
-  s.loop(k, [&](Index taken) {
-    const auto [key, position] = best.pop();
-    values.store(along(k - 1 - taken), key);
-    indices.store(along(k - 1 - taken), position);
-  });
-  const std::vector<Tensor> results = s.finish();
-  return {results[0], results[1]};
-}
+    s_.loop(k_, [&](Index taken) {
+      put(k_ - 1 - taken, Index::checked(best.pop().position, length_));
+    });
+  }
+
+  Tensor x_;
+  int axis_;
+  Index k_, length_;
+  bool largest_;
+  ir::SerialBuilder s_;
+  ir::Buffer values_, indices_;
+};
 
 Results importTopK(OnnxNode& node, Index k) {
   const Tensor x = node.input(0);
@@ -204,7 +256,7 @@ constexpr Operator kOperators[] = {
 
 Ranking topK(Tensor x, int axis, Index k, bool largest, bool inParallel) {
   return inParallel && suitsKeys(x.element()) ? topKInParallel(x, axis, k, largest)
-                                              : topKByHeap(x, axis, k, largest);
+                                              : RowRanker(x, axis, k, largest).build();
 }
 
 std::span<const Operator> sortingOperators() { return kOperators; }

@@ -71,9 +71,9 @@ bool isLinearIn(Scalar term, Scalar part, Index key) {
          (isZero(2) && isLinear(1) && (isOfRow(0) || condition == isNumber(1)));
 }
 
-Scalar maskOf(Scalar logit, Scalar score) {
-  if (!contains(logit, score)) return equal(logit, Scalar::real(logit.type(), -INFINITY));
-  const auto ofArgument = [&](int which) { return maskOf(logit.argument(which), score); };
+Scalar maskOf(Scalar logit, Scalar score, double limit) {
+  if (!contains(logit, score)) return lessEqual(logit, Scalar::real(logit.type(), limit));
+  const auto ofArgument = [&](int which) { return maskOf(logit.argument(which), score, limit); };
   if (logit.is(Arithmetic::Add)) return ofArgument(0) | ofArgument(1);
   if (isFloatCast(logit)) return ofArgument(0);
   if (logit.kind() == Scalar::Kind::Select && !contains(logit.argument(0), score))
@@ -158,8 +158,17 @@ std::optional<SoftmaxForm> softmaxFormOf(const KernelForm& form, const Attention
     return Scalar::load(load.operand(), load.type(), std::move(subscripts));
   });
   const Scalar reduced = withoutFactors(rescale(logit), slope);
-  return SoftmaxForm{attention, logit, term,    reductions[0], reductions[1],
-                     query,     key,   reduced, slope,         maskOf(logit, score)};
+  return SoftmaxForm{attention,
+                     logit,
+                     term,
+                     reductions[0],
+                     reductions[1],
+                     query,
+                     key,
+                     reduced,
+                     slope,
+                     maskOf(logit, score, -INFINITY),
+                     maskOf(logit, score, SoftmaxForm::kNegligibleLogit)};
 }
 
 }  // namespace onnx2so::ir

@@ -55,6 +55,10 @@ struct SoftmaxForm {
   double slope;
   /// Whether the logit is -inf, whatever the score. It does not read that.
   Scalar isMasked;
+  /// The same for a mask that is below kNegligibleLogit, as the lowest finite float is. The term is
+  /// then 0 unless the row's maximum is almost as low.
+  Scalar isNegligible;
+  static constexpr double kNegligibleLogit = -1e30;
 };
 
 std::optional<SoftmaxForm> softmaxFormOf(const KernelForm& form, const AttentionForm& attention);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_set>
 
 #include "ir/error.h"
 #include "ir/model/interface.h"
@@ -111,6 +112,17 @@ class AcceptedSizes {
     range.high -= cut([&](int64_t k) { return failsFor({range.high - k, range.high}); });
   }
 
+  /// By name, the ranges that `require` has cut, of the symbols that have no namesake.
+  std::map<std::string, Interval> narrowed() const {
+    std::map<std::string, Interval> ranges;
+    for (const Index symbol : symbols_) {
+      if (ranges_.at(symbol) != symbol.bounds() &&
+          std::ranges::count(symbols_, asDeclared(symbol), asDeclared) == 1)
+        ranges.emplace(declaredNameOf(symbol.atom()->name), ranges_.at(symbol));
+    }
+    return ranges;
+  }
+
   /// What `require` has found, as conditions that must not be negative.
   std::vector<Index> limits() const {
     std::vector<Index> limits;
@@ -177,6 +189,27 @@ std::string howComputed(Index size, const AcceptedSizes& accepted) {
 }
 
 }  // namespace
+
+std::map<std::string, Interval> rangesThatFillFilters(const Module& module) {
+  const Region& main = module.main->body;
+  AcceptedSizes accepted(main);
+  std::unordered_set<Index> sizes;
+  for (const auto& op : main.operations) {
+    if (!op->type.isTensor()) continue;
+    const Shape& shape = op->tensorType().shape;
+    sizes.insert(shape.begin(), shape.end());
+    for (size_t axis = 2; op->is<Conv>() && axis < shape.size(); ++axis) {
+      const bool isStrided = op->as<Conv>()->window[axis - 2].stride > 1;
+      if (isStrided && accepted.decide(shape[axis])) accepted.require(shape[axis] - 1);
+    }
+  }
+  const auto gains = [&](Index size) {
+    return !isReadable(size) && isReadable(accepted.simplify(size));
+  };
+  std::map<std::string, Interval> ranges = accepted.narrowed();
+  if (!ranges.empty() && std::ranges::none_of(sizes, gains)) ranges.clear();
+  return ranges;
+}
 
 std::string describeSize(Index size) {
   size = shown(size);

@@ -1,6 +1,7 @@
 // The sizes of a model's interface, as a person would write them.
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +12,10 @@ namespace onnx2so::ir {
 
 /// For a message: a number, a name or a short formula, or else words such as "<data-dependent>".
 std::string describeSize(Index size);
+
+/// Ranges for the dimensions of the inputs, by name, in which no convolution has an empty result.
+/// onnxruntime refuses shorter inputs too. There are none unless they would shorten a long formula.
+std::map<std::string, Interval> rangesThatFillFilters(const Module& module);
 
 /// A formula is exact for all sizes, even those that the model refuses, which makes it long:
 ///

@@ -15,8 +15,8 @@ struct VectorUnit {
   int registers = 16;
   /// Whether a vector goes through the arithmetic units as two halves, at half the usual rate.
   bool isSplit = false;
-  /// Whether one instruction widens a vector of F16 to F32.
-  bool widensHalves = false;
+  /// Whether one instruction converts a vector between F16 and F32.
+  bool convertsHalves = false;
 
   /// Narrow types count as the 32 bits that they are usually computed with.
   int lanesOf(DType type) const { return bytes / std::max(byteSize(type), 4); }

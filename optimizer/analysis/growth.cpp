@@ -13,16 +13,6 @@ using namespace ir;
 constexpr size_t kMaxKernelParts = 64;
 constexpr size_t kMaxKernelTerms = 8;
 
-/// In a kernel, each element looks for its part among the sums of the lengths before it. That is
-/// much code if the parts are many, or if their lengths are unrelated, as a detector's classes'
-/// are.
-bool isLongConcat(const Operation& op) {
-  const auto* concat = op.as<Concat>();
-  if (concat == nullptr || op.operands.size() <= kMaxKernelTerms) return false;
-  return op.operands.size() > kMaxKernelParts ||
-         op.tensorType().shape[concat->axis].terms().size() > kMaxKernelTerms;
-}
-
 /// Whether `op` stores its operands whole, one after another.
 bool isAppend(const Operation& op) {
   const auto* concat = op.as<Concat>();
@@ -83,6 +73,16 @@ class Tracer {
 };
 
 }  // namespace
+
+/// In a kernel, each element looks for its part among the sums of the lengths before it. That is
+/// much code if the parts are many, or if their lengths are unrelated, as a detector's classes'
+/// are.
+bool isLongConcat(const Operation& op) {
+  const auto* concat = op.as<Concat>();
+  if (concat == nullptr || op.operands.size() <= kMaxKernelTerms) return false;
+  return op.operands.size() > kMaxKernelParts ||
+         op.tensorType().shape[concat->axis].terms().size() > kMaxKernelTerms;
+}
 
 std::vector<Value> growthOf(const Operation& loop, int carried) {
   Tracer tracer;

@@ -29,6 +29,9 @@ std::vector<ir::Value> growthOf(const ir::Operation& loop, int carried);
 /// depends on data.
 std::vector<ir::Value> growthOfState(const ir::Module& module, int which);
 
+/// Whether `op` is a concat of so many operands that a kernel would take long to compile.
+bool isLongConcat(const ir::Operation& op);
+
 /// The concats that the runtime does by copying one operand after another, and so are no part of
 /// any kernel: those by which loops and state grow, and those with so many operands that a kernel
 /// would take long to compile.

@@ -25,6 +25,9 @@
 // The reductions that decide on the fallback of a map in blocks (see ir::Fallback), or compute it,
 // join that map, so that they are computed only on demand.
 //
+// On a CPU, what would have to gather its lanes is stored rather than computed again and again; see
+// "optimizer/fusion/access_costs.h".
+//
 // A map that widens bytes goes with its reader if it can, so that it is the bytes that are stored.
 //
 // The epilogue of a matmul of gates ("ir/kernel/gates.h") may have several results, as an LSTM
@@ -43,6 +46,7 @@
 #include "ir/kernel/anchor.h"
 #include "ir/kernel/gates.h"
 #include "optimizer/analysis/dataflow.h"
+#include "optimizer/fusion/access_costs.h"
 #include "optimizer/fusion/attention.h"
 #include "optimizer/fusion/cheap_maps.h"
 #include "optimizer/fusion/winograd.h"
@@ -76,6 +80,7 @@ struct Access {
   bool forQueries = false;
 
   bool guarded() const { return side != 0; }
+  bool readsData() const { return std::ranges::any_of(subscripts, &Index::readsData); }
 };
 
 struct Draft {
@@ -334,11 +339,40 @@ class Partitioner {
     return forGpu_ && (isCheapUnaryMap(op) || expandsCheaply(op)) && !readsRow(node);
   }
 
+  /// Whether a CPU would be slower with `node` inside the group than with a pass over memory.
+  bool isBetterStored(const Draft& draft, int node, const std::vector<Access>& accesses) const {
+    const auto& [op, definition, readers, escapes] = nodes()[node];
+    const TensorType& type = typeOf(node);
+    if (anchors_[node] != Anchor::None) return false;
+    if (std::ranges::any_of(accesses, &Access::insideTiles)) {
+      const auto isConv = [&](int reader) { return nodes()[reader].op->is<Conv>(); };
+      return definition.isView() &&
+             dividesInInnerLoop(type, definition, std::ranges::any_of(readers, isConv));
+    }
+    // An interpolation has its channels last, with a copy on either side if need be.
+    if (definition.isView() && onlyChangesLayout(type, definition) &&
+        std::ranges::any_of(accesses, &Access::readsData))
+      return true;
+    const auto isOutOfOrder = [&](const Access& access) {
+      return access.position != type.offsetOf(access.subscripts);
+    };
+    if (isInterpolation(definition) && !type.layout.isRowMajor() &&
+        std::ranges::any_of(accesses, isOutOfOrder))
+      return true;
+    return draft.row && accesses.size() > 1 &&
+           (gathersLanes(type, definition) || dividesForGuard(definition, accesses[0].subscripts));
+  }
+
   bool admits(const Draft& draft, int node, const std::vector<Access>& accesses) const {
     if (servesFallback(flow_, node)) return true;
     if (draft.members.size() >= kMaxMembers || accesses.size() > kMaxAccesses) return false;
     const Definition& definition = nodes()[node].definition;
+    if (!forGpu_ && isBetterStored(draft, node, accesses)) return false;
     if (std::ranges::any_of(accesses, &Access::insideTiles)) {
+      // A GEMV reads each element once, so the experts of a mixture need not be copied for it.
+      if (!forGpu_ && gathersRows(definition) && accesses.size() == 1 &&
+          accesses[0].count <= countOf(typeOf(node).shape) && !draft.scores && !draft.hasWindow)
+        return true;
       if (!definition.isView() && decodesConstants(*nodes()[node].op)) {
         return std::ranges::all_of(accesses, &Access::forWeights);
       }
@@ -349,8 +383,10 @@ class Partitioner {
       if (draft.hasWindow && widensBytes(*nodes()[node].op)) return true;
       return definition.isView() && !onlyChangesLayout(typeOf(node), definition);
     }
-    if (widensHalves(*nodes()[node].op) || definition.isView() || rowOf(draft, node, accesses))
-      return true;
+    if (widensHalves(*nodes()[node].op) || definition.isView()) return true;
+    if (const auto row = rowOf(draft, node, accesses))
+      return forGpu_ ||
+             !transposesRows(typeOf(node), definition, typeOf(*draft.members.rbegin()), *row);
     if (definition.combiner) return false;
     if ((draft.tiled || std::ranges::any_of(accesses, &Access::guarded)) && readsRow(node))
       return false;

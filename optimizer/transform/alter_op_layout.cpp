@@ -6,7 +6,9 @@
 #include "ir/expr/substitution.h"
 #include "ir/kernel/anchor.h"
 #include "ir/rewrite/rewriter.h"
+#include "ir/tensor_ops.h"
 #include "optimizer/analysis/boundaries.h"
+#include "optimizer/analysis/growth.h"
 #include "optimizer/passes.h"
 
 namespace onnx2so::transform {
@@ -72,19 +74,51 @@ Order inheritedOrder(const Rewriter& rewriter, const Operation& op, const Defini
   return best;
 }
 
-/// The axis, of both the result and the first operand, that a window does not slide along and that
-/// its kernel would like to be contiguous.
-std::optional<int> channelAxisOf(const Operation& op, const Definition& definition) {
-  if (op.is<Conv>()) return 1;
+/// An axis, of both the result and an operand, that a kernel would like to be contiguous.
+struct Channels {
+  int operand, axis;
+};
+
+/// For an interpolation, which takes several pixels of an image at places that data gives. Its
+/// channels share those places.
+std::optional<Channels> sampledChannelsOf(const Operation& op, const Definition& definition) {
+  const std::vector<Scalar> loads = loadsOf(definition.body);
+  const auto isSample = [](Scalar load) {
+    return load.subscripts().size() > 2 && load.subscripts().back().readsData();
+  };
+  const auto sample = std::ranges::find_if(loads, isSample);
+  const TensorType& type = op.tensorType();
+  if (sample == loads.end() || std::ssize(sample->subscripts()) != type.rank() ||
+      !provablyLessEqual(kMinChannels, type.shape[1]))
+    return std::nullopt;
+  const Index channel = axesOf(type.shape)[1];
+  int64_t samples = 0;
+  for (const Scalar load : loads) {
+    const Point& subscripts = load.subscripts();
+    const auto moves =
+        std::ranges::count_if(subscripts, [&](Index s) { return s.dependsOn(channel); });
+    const bool isOfImage = load.operand() == sample->operand();
+    if (isOfImage ? moves != 1 || subscripts[1] != channel : moves != 0) return std::nullopt;
+    samples += isOfImage ? nominal(product(definition.extents)) : 0;
+  }
+  const Value image = definition.inputs[sample->operand()];
+  const bool paysForCopy =
+      samples * nominal(type.elementCount()) >= 2 * nominal(image->tensorType().elementCount());
+  return samples > 1 && paysForCopy ? std::optional(Channels{sample->operand(), 1}) : std::nullopt;
+}
+
+/// A window does not slide along its channels.
+std::optional<Channels> channelsOf(const Operation& op, const Definition& definition) {
+  if (op.is<Conv>()) return Channels{0, 1};
   const std::vector<Scalar> loads = loadsOf(definition.body);
   if (anchorOf(op) != Anchor::Window || loads.size() != 1 || loads[0].operand() != 0)
-    return std::nullopt;
+    return sampledChannelsOf(op, definition);
   const Point axes = axesOf(op.tensorType().shape);
   const Point& subscripts = loads[0].subscripts();
   for (int axis = std::ssize(axes); axis-- > 0 && subscripts.size() == axes.size();) {
     if (subscripts[axis] == axes[axis] &&
         provablyLessEqual(kMinChannels, op.tensorType().shape[axis])) {
-      return axis;
+      return Channels{0, axis};
     }
   }
   return std::nullopt;
@@ -106,19 +140,40 @@ bool needsCopy(Value input, int channelAxis) {
          strideOf(type.offsetOf(axes), axes[channelAxis]) != Index(1);
 }
 
+/// The runtime joins many operands by copying each whole, if the axis is stored first.
+Value joinAlongFirst(Rewriter& rewriter, const Operation& op, bool mustBeRowMajor) {
+  const TensorType& type = op.tensorType();
+  const int axis = op.as<Concat>()->axis;
+  Order order = logicalOrder(type);
+  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
+  std::vector<Tensor> parts;
+  for (const Value operand : op.operands)
+    parts.push_back(transpose(rewriter.tensor(operand), order));
+  const Tensor joined = concat(parts, 0);
+  const auto element = [&](Point point) {
+    std::rotate(point.begin(), point.begin() + axis, point.begin() + axis + 1);
+    return joined(point);
+  };
+  const Layout layout = mustBeRowMajor ? Layout() : Layout::permuted(type.shape, order);
+  return rewriter.builder().map(type.shape, element, layout).value();
+}
+
 /// A tiled kernel runs in the layout that suits it, with a copy on either side if need be.
 Value chooseLayout(Rewriter& rewriter, const Operation& op, bool mustBeRowMajor) {
   const std::optional<Definition> definition = definitionOf(op);
   if (!definition || op.is<Matmul>()) return nullptr;
-  if (mustBeRowMajor && !isTiled(anchorOf(op))) return nullptr;
+  if (analysis::isLongConcat(op) &&
+      product(std::span(op.tensorType().shape).first(op.as<Concat>()->axis)) != 1)
+    return joinAlongFirst(rewriter, op, mustBeRowMajor);
+  const std::optional<Channels> channels = channelsOf(op, *definition);
+  if (mustBeRowMajor && !channels && !isTiled(anchorOf(op))) return nullptr;
+
   const TensorType& type = op.tensorType();
   std::vector<Value> operands = rewriter.operandsOf(op);
-  const std::optional<int> channels = channelAxisOf(op, *definition);
-  if (channels && needsCopy(operands[0], *channels)) {
-    operands[0] = reordered(rewriter.builder(), operands[0], withLast(type, *channels));
-  }
   const Order order =
-      channels ? withLast(type, *channels) : inheritedOrder(rewriter, op, *definition);
+      channels ? withLast(type, channels->axis) : inheritedOrder(rewriter, op, *definition);
+  if (channels && needsCopy(operands[channels->operand], channels->axis))
+    operands[channels->operand] = reordered(rewriter.builder(), operands[channels->operand], order);
   const Value result = rewriter.copy(op, std::move(operands), Layout::permuted(type.shape, order));
   return mustBeRowMajor ? reordered(rewriter.builder(), result, logicalOrder(type)) : result;
 }

@@ -49,13 +49,6 @@ bool isZeroOrNan(Scalar x) {
   return (x.is(Arithmetic::Div) || x.is(Arithmetic::Cast)) && isZeroOrNan(x.argument(0));
 }
 
-bool isFinite(const Array& array) {
-  for (int64_t k = 0; k < array.count(); ++k) {
-    if (!std::isfinite(array.at(k).real())) return false;
-  }
-  return true;
-}
-
 /// The value that `element` has for all of `column`, an axis, if constants settle that.
 std::optional<Scalar> uniformValue(Builder& builder, Scalar element, Index column) {
   if (!element.dependsOn(column)) return element;

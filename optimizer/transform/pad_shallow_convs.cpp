@@ -11,6 +11,8 @@ using namespace ir;
 
 /// With fewer channels, testing for the border costs as much as the arithmetic between tests.
 constexpr int64_t kMinRun = 8;
+/// A depthwise convolution takes the pixels of its border one by one.
+constexpr int64_t kWidestBorder = 16;
 
 bool isPadded(const WindowAxis& axis) { return axis.padBefore != 0 || axis.padAfter != 0; }
 
@@ -38,13 +40,15 @@ Value padded(Builder& builder, Value input, const std::vector<WindowAxis>& windo
 }
 
 Value padFirst(Rewriter& rewriter, const Operation& op) {
-  if (!op.is<Conv>() || anchorOf(op) != Anchor::Contraction) return nullptr;
+  if (!op.is<Conv>()) return nullptr;
   Conv conv = *op.as<Conv>();
   std::vector<Value> operands = rewriter.operandsOf(op);
-  if (std::ranges::none_of(conv.window, isPadded) ||
-      hasRunsOfChannels(operands[0]->tensorType(), operands[1]->tensorType().shape[1])) {
-    return nullptr;
-  }
+  const bool gains =
+      anchorOf(op) == Anchor::Contraction
+          ? !hasRunsOfChannels(operands[0]->tensorType(), operands[1]->tensorType().shape[1])
+          : conv.window.size() == 1 &&
+                nominal(conv.window[0].padBefore + conv.window[0].padAfter) > kWidestBorder;
+  if (!gains || std::ranges::none_of(conv.window, isPadded)) return nullptr;
   operands[0] = padded(rewriter.builder(), operands[0], conv.window);
   for (WindowAxis& axis : conv.window) axis.padBefore = axis.padAfter = 0;
   return rewriter.builder().add(conv, operands, op.tensorType().layout);

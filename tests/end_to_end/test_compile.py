@@ -68,11 +68,10 @@ def test_a_tied_embedding_is_stored_once():
         session.run(None, {"ids": np.array([5003])})
 
 
-@pytest.mark.parametrize(
-    ("taps", "length", "warns"), [(63, 2000, True), (63, 100, False), (31, 4000, False)]
-)
-def test_only_much_work_on_a_slow_path_gets_a_warning(taps, length, warns):
-    graph = f"""g (float[1, 64, {length}] x, float[64, 1, {taps}] w) => (y) {{
+@pytest.mark.parametrize(("length", "warns"), [(2000, True), (100, False)])
+def test_only_much_work_on_a_slow_path_gets_a_warning(length, warns):
+    """A filter whose width only a run knows is not unrolled."""
+    graph = f"""g (float[1, 64, {length}] x, float[64, 1, taps] w) => (y) {{
       [wide] y = Conv<group = 64>(x, w)
     }}"""
     shown = cli(write_model("depthwise.onnx", graph)).stderr

@@ -11,12 +11,12 @@ from tests.end_to_end.support import cli, parse_model, report, write_model
 
 QUICK = ["-O1", "--cpu=native"]
 
-# Div truncates, so `frames` needs a long formula to be right for sizes that Conv refuses anyway.
+# Div truncates, so `frames` needs a long formula to be right for sizes that pools refuse anyway.
 FRAMES = """g (float[1, 1, samples] x) => (y, odd)
-  <float[1, 1, 4] w = {1, 2, 3, 4}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
-   int64[1] five = {5}, int64[1] seven = {7}, float[1, 1, 2] v = {1, 2}> {
-  strided = Conv<strides = [2]>(x, w)
-  features = Conv(strided, v)
+  <int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
+   int64[1] five = {5}, int64[1] seven = {7}> {
+  strided = MaxPool<kernel_shape = [4], strides = [2]>(x)
+  features = MaxPool<kernel_shape = [2]>(strided)
   top = ReduceMax<axes = [2]>(features)
   n = Shape<start = 2>(x)
   spare = Sub(n, four)
@@ -62,7 +62,7 @@ def test_a_formula_is_short_for_the_accepted_sizes_or_else_has_a_name():
 
 
 def test_a_formula_that_is_short_for_large_sizes_is_given_with_the_least():
-    graph = FRAMES.replace("Conv(strided, v)", "Identity(strided)")
+    graph = FRAMES.replace("MaxPool<kernel_shape = [2]>(strided)", "Identity(strided)")
     summary = cli(write_model("model.onnx", graph), *QUICK).stdout
     assert re.search("y_dim2 +is samples // 2 - 1 for samples >= 4", summary)
 

@@ -22,6 +22,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/cpu/gemm/few_rows.h"
 #include "codegen/cpu/gemm/microkernel.h"
 #include "codegen/cpu/gemm/operands.h"
 #include "codegen/cpu/gemm/panel.h"
@@ -42,39 +43,21 @@ using loop::kLineBytes;
 using loop::Prefetch;
 using Tiles = RowTiling::Block;
 
-/// The axes of the stage but for its columns, in storage order: the batch if `ofWeight`, and
-/// otherwise the rows.
-struct Axes {
-  Axes(const Stage& stage, Scalar weight, bool ofWeight) : numbers(stage.type.storageOrder()) {
-    const Point all = axesOf(stage.type.shape);
-    std::erase_if(numbers, [&](int axis) {
-      return axis == stage.columnAxis || weight.dependsOn(all[axis]) != ofWeight;
-    });
-    for (const int axis : numbers) extents.push_back(stage.type.shape[axis]);
-  }
-
-  void locate(const Point& place, Point& point) const {
-    for (size_t n = 0; n < numbers.size(); ++n) point[numbers[n]] = place[n];
-  }
-
-  std::vector<int> numbers;
-  Shape extents;
-};
-
 GemmProblem problemOf(const TiledForm& tiled, const Operands& operands) {
   using enum GemmProblem::Weights;
   const Stage& stage = *tiled.stage;
   const Index columns = stage.type.shape[stage.columnAxis];
   const bool isGrouped = tiled.input.dependsOn(axesOf(stage.type.shape)[stage.columnAxis]);
   const bool isStored = operands.weight.kind() == Scalar::Kind::Load;
+  const GemmAxes axes(stage, operands.weight);
   Index bytes = 0;
   for (const auto& [load, perColumn] : operands.panels)
     bytes = bytes + perColumn * columns * byteSize(load.type());
   return {.instruction = operands.instruction,
           .input = operands.input.type(),
           .accumulator = stage.type.element,
-          .batch = product(Axes(stage, operands.weight, true).extents),
-          .rows = product(Axes(stage, operands.weight, false).extents),
+          .batch = product(axes.batch()),
+          .rows = product(axes.rows()),
           .columns = columns,
           .taps = product(std::span(stage.extents).first(stage.extents.size() - 1)),
           .depth = stage.extents.back(),
@@ -99,8 +82,7 @@ class GemmSchedule {
         problem_(problem),
         plan_(plan),
         tile_(plan.tile),
-        rowAxes_(stage_, operands.weight, false),
-        batchAxes_(stage_, operands.weight, true),
+        axes_(stage_, operands.weight),
         tiling_(problem.rows, tile_.rows) {}
 
   loop::Program run() {
@@ -115,7 +97,7 @@ class GemmSchedule {
     if (operands_.saturating != nullptr && plan_.mostRowsInTile > kFewRowsInTile)
       check_.emplace(builder(), tile_, *operands_.saturating, problem_.taps, stepsPerTap().value());
 
-    Shape grid = batchAxes_.extents;
+    Shape grid = axes_.batch();
     grid.insert(grid.end(), {plan_.rowBlocks, ceilDiv(problem_.columns, plan_.itemColumns)});
     return parallelFor(builder(), grid, plan_.cyclesPerItem, [&](const Point& item) {
       batch_.assign(item.begin(), item.end() - 2);
@@ -143,14 +125,7 @@ class GemmSchedule {
 
   /// The stage's axes, followed by `taps` and `k`.
   Point pointAt(Index row, Index column, const Point& taps = {}, Index k = 0) const {
-    Point point(stage_.type.rank());
-    rowAxes_.locate(delinearize(row, rowAxes_.extents), point);
-    batchAxes_.locate(batch_, point);
-    point[stage_.columnAxis] = column;
-    point.insert(point.end(), taps.begin(), taps.end());
-    point.resize(stage_.type.rank() + stage_.extents.size() - 1);
-    point.push_back(k);
-    return point;
+    return axes_.pointAt(batch_, row, column, taps, k);
   }
 
   /// The weights of one tap. Those in panels can be read past their last column.
@@ -390,7 +365,7 @@ class GemmSchedule {
   const GemmProblem& problem_;
   const GemmPlan& plan_;
   const RegisterTile& tile_;
-  Axes rowAxes_, batchAxes_;
+  GemmAxes axes_;
   RowTiling tiling_;
 
   /// Scratch, where it is needed: a panel of weights, the buffered accumulators, and a row of
@@ -422,6 +397,7 @@ Schedule scheduleGemm(const KernelForm& form, const kind::Gemm& gemm, const Targ
                               : "")};
   };
   Choice choice;
+  offerGemvs(choice, form, tiled, problem, target);
   if (hasPlanForFewRows(problem))
     choice.offer(kFewRowsInTile - problem.rows, [&] { return variant(true); });
   choice.offer(0, [&] { return variant(false); });

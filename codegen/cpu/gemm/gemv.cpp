@@ -1,9 +1,8 @@
 // A few rows times a matrix that is not packed. The matrix is read once, with the lanes along
 // whichever of its axes is contiguous:
 //
-//     along K:              for column, for vector of k:  dot[row] += left[row, k] * right[k,
-//     column] along the columns:    for K block, for vectors of columns:  a microkernel, added to
-//     the result
+//     along K:            for column, for vector of k:  dot[row] += left[row, k] * right[k, column]
+//     along the columns:  for K block, for vectors of columns:  a microkernel, added to the result
 
 #include "codegen/cpu/gemm/gemv.h"
 
@@ -19,9 +18,9 @@ using namespace ir;
 using loop::Value;
 
 /// The lines may lie apart, which hardware foresees poorly.
-constexpr int64_t kLinesAhead = 32;
+constexpr int64_t kLinesAhead = 32, kMostBytesAhead = 8192;
 /// So many lines are summed in registers before the next matrix or the next columns.
-constexpr int64_t kLinesInBlock = 16;
+constexpr int64_t kLinesInBlock = 8;
 
 class Gemv {
  public:
@@ -64,11 +63,7 @@ class Gemv {
  private:
   /// Gives `element`, and prefetches `later`.
   Value read(Scalar element, Scalar later, int lanes) {
-    for (const Scalar load : loadsOf(later)) {
-      const bool streams = laneAmong(load.variables()) != 0 &&
-                           std::ranges::none_of(load.subscripts(), &Index::readsData);
-      if (streams) builder_.prefetch(emitter_.addressOf(load), loop::Prefetch::Into::L2);
-    }
+    emitter_.prefetch(later);
     return splat(emitter_.emit(element), lanes);
   }
 
@@ -80,8 +75,11 @@ class Gemv {
       return totals;
     };
     const std::vector<loop::Variable> vectors = totalsOf(width_), rest = totalsOf(1);
+    if (provablyLessEqual(1, right_.depth)) emitter_.hoist(right_.at(right_.k, column));
+    const int64_t lineBytes = std::max<int64_t>(nominal(right_.depth), 1) * byteSize(type_);
+    const int64_t ahead = std::clamp<int64_t>(kMostBytesAhead / lineBytes, 1, kLinesAhead);
     forEachVector(builder_, 0, right_.depth, right_.depth, {width_, 1}, [&](Index k, int lanes) {
-      const Value factor = read(right_.at(k, column), right_.at(k, column + kLinesAhead), lanes);
+      const Value factor = read(right_.at(k, column), right_.at(k, column + ahead), lanes);
       for (int row = 0; row < rows_; ++row) {
         const loop::Variable& total = (lanes == 1 ? rest : vectors)[row];
         const Value other = builder_.load(left_.at(firstRow_ + row, k - laneAxis(lanes)), lanes);
@@ -106,14 +104,14 @@ class Gemv {
 
   void addTile(Index done, Index firstColumn, int columns) {
     const int lanes = std::min(columns, width_);
+    const int64_t ahead = right_.columns.isConstant() ? kLinesAhead : kLinesInBlock;
     Microkernel sums(builder_, {rows_, columns / lanes, lanes, &instruction_}, rows_, type_);
     sums.add(
         builder_.let(min(right_.depth - done, kLinesInBlock), kLinesInBlock + 1),
         [&](int row, Index k) { return builder_.load(left_.at(firstRow_ + row, done + k), 1); },
         [&](int v, Index k) {
           const Index column = firstColumn + v * lanes + laneAxis(lanes);
-          return read(right_.at(done + k, column), right_.at(done + k + kLinesAhead, column),
-                      lanes);
+          return read(right_.at(done + k, column), right_.at(done + k + ahead, column), lanes);
         });
     sums.forEach([&](int row, int v, Value sum) {
       const loop::Address total = result_.at(firstRow_ + row, firstColumn + v * lanes);

@@ -78,4 +78,30 @@ Operands operandsOf(const KernelForm& form, const Stage& stage, Scalar left, Sca
           panelsOf(form, weight, column, instruction->tile.depth)};
 }
 
+GemmAxes::GemmAxes(const Stage& stage, Scalar weight) : stage_(&stage) {
+  const Point all = axesOf(stage.type.shape);
+  for (const int axis : stage.type.storageOrder()) {
+    if (axis != stage.columnAxis) (weight.dependsOn(all[axis]) ? batch_ : rows_).push_back(axis);
+  }
+}
+
+Shape GemmAxes::extentsOf(const std::vector<int>& axes) const {
+  Shape extents;
+  for (const int axis : axes) extents.push_back(stage_->type.shape[axis]);
+  return extents;
+}
+
+Point GemmAxes::pointAt(const Point& batch, Index row, Index column, const Point& taps,
+                        Index k) const {
+  Point point(stage_->type.rank());
+  const Point place = delinearize(row, rows());
+  for (size_t n = 0; n < rows_.size(); ++n) point[rows_[n]] = place[n];
+  for (size_t n = 0; n < batch_.size(); ++n) point[batch_[n]] = batch[n];
+  point[stage_->columnAxis] = column;
+  point.insert(point.end(), taps.begin(), taps.end());
+  point.resize(stage_->type.rank() + stage_->extents.size() - 1);
+  point.push_back(k);
+  return point;
+}
+
 }  // namespace onnx2so::codegen

@@ -31,4 +31,24 @@ struct Operands {
 Operands operandsOf(const ir::KernelForm& form, const ir::Stage& stage, ir::Scalar left,
                     ir::Scalar right, const ir::Target& target);
 
+/// A stage's axes as a GEMM sees them. The batch is those that the weight depends on, but for the
+/// columns, and the rows are the others, taken as one.
+class GemmAxes {
+ public:
+  GemmAxes(const ir::Stage& stage, ir::Scalar weight);
+
+  ir::Shape batch() const { return extentsOf(batch_); }
+  ir::Shape rows() const { return extentsOf(rows_); }
+  /// The stage's axes, followed by `taps` and `k`.
+  ir::Point pointAt(const ir::Point& batch, ir::Index row, ir::Index column,
+                    const ir::Point& taps = {}, ir::Index k = 0) const;
+
+ private:
+  ir::Shape extentsOf(const std::vector<int>& axes) const;
+
+  const ir::Stage* stage_;
+  /// In storage order.
+  std::vector<int> batch_, rows_;
+};
+
 }  // namespace onnx2so::codegen

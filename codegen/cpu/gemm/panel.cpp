@@ -1,5 +1,7 @@
 #include "codegen/cpu/gemm/panel.h"
 
+#include <algorithm>
+
 #include "codegen/lower/lanes.h"
 #include "ir/expr/substitution.h"
 
@@ -73,9 +75,16 @@ void Panel::pack(ElementEmitter& emitter, const ComputedMatrix& matrix, Index fi
   }
   loop::Builder& builder = emitter.builder();
   const Index steps = floorDiv(matrix.depth, tile_.depth()), left = matrix.columns - first;
+  // The lines of a panel lie a row apart, which hardware foresees poorly.
+  const bool isStrided = std::ranges::all_of(loadsOf(matrix.element), [&](ir::Scalar load) {
+    return strideOf(emitter.form().offsetOf(load), matrix.column) == Index(1);
+  });
   const auto whole = [&] {
     matrix.hoist(emitter, tile_, first);
     builder.loop(steps, [&](Index step) {
+      if (isStrided)
+        emitter.prefetch(matrix.at(step * tile_.depth(),
+                                   first + 2 * tile_.columns() + laneAxis(tile_.columns())));
       for (int column = 0; column < tile_.columns(); column += tile_.width)
         copy(emitter, matrix, step, first + column + laneAxis(tile_.width), column);
     });

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "codegen/lower/lanes.h"
+#include "codegen/lower/softmax.h"
 #include "ir/definition.h"
 #include "ir/expr/substitution.h"
 
@@ -46,20 +47,11 @@ PartialRow merged(const SoftmaxForm& softmax, std::span<const PartialRow> parts)
   return all;
 }
 
-/// The weights are the terms relative to the peak, times the weight that the model gives a key
-/// whose logit is the peak. Only a row that is wholly masked has a total of 0.
 Value normalised(ThreadBlock& block, const SoftmaxForm& softmax, const Point& point,
                  const PartialRow& row) {
-  ElementEmitter& emitter = block.emitter();
-  const auto isZero = [](Value value) { return apply(Arithmetic::Eq, value, value.like(0)); };
-  const Value peak =
-      select(isZero(row.total), row.peak.like(-INFINITY), row.peak * row.peak.like(softmax.slope));
-  emitter.define(at(softmax.maximum, point), peak);
-  emitter.define(at(softmax.logit, point), peak);
-  emitter.define(at(softmax.sum, point), row.total * emitter.emit(at(softmax.term, point)));
-  const Value weight = emitter.emit(at(softmax.attention.output.input, point));
-  const Value isEmpty = emitter.emit(nonNegative(-softmax.attention.keys));
-  return select(isZero(weight) | isEmpty, row.weighted.like(0), row.weighted * weight);
+  const Value peak = row.peak * row.peak.like(softmax.slope);
+  return codegen::normalised(block.emitter(), softmax, row.weighted,
+                             weightOfPeak(block.emitter(), softmax, point, peak, row.total));
 }
 
 Value recomputed(ThreadBlock& block, const SoftmaxForm& softmax, const Point& point) {
