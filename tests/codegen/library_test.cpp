@@ -190,8 +190,7 @@ LibraryEntry denseEntry(const std::string& name, int rows, int seed) {
     %y = matmul(%x, %w)
     return %y as "y"
   }})",
-                                           rows, seed)
-                                   .c_str()),
+                                           rows, seed)),
                        name);
 }
 
