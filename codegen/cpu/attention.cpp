@@ -39,6 +39,15 @@ int64_t keysPerBlockFor(const RegisterTile& tile, const Caches& caches) {
   return std::max<int64_t>(std::bit_floor<uint64_t>(fitting), tile.columns());
 }
 
+/// A model that rounds each weight to a narrow type needs the weights themselves.
+bool isOnline(const kind::Attention& attention) {
+  bool rounds = false;
+  forEachPart(attention.form.output.input, [&](Scalar part) {
+    rounds |= part.is(Arithmetic::Cast) && isSmallFloat(part.type());
+  });
+  return attention.softmax && !rounds;
+}
+
 class AttentionSchedule {
  public:
   AttentionSchedule(const KernelForm& form, const kind::Attention& attention,
@@ -51,11 +60,11 @@ class AttentionSchedule {
         keysPerBlock_(keysPerBlockFor(tile, target.caches)),
         tiling_(attention_.queries(), tile_.rows),
         queries_(allocateRows(attention_.depth)),
-        scores_(allocateRows(attention.softmax ? keysPerBlock_ : attention_.keys)),
+        scores_(allocateRows(isOnline(attention) ? keysPerBlock_ : attention_.keys)),
         sums_(allocateRows(attention_.columns())),
         keys_(builder().allocate(type_, padded(attention_.keys) * attention_.depth)),
         values_(builder().allocate(type_, padded(attention_.columns()) * attention_.keys)) {
-    if (attention.softmax)
+    if (isOnline(attention))
       online_.emplace(emitter_, *attention.softmax, rows_, sums_, kTilesPerBlock * tile_.rows);
   }
 
@@ -205,7 +214,7 @@ Schedule scheduleAttention(const KernelForm& form, const kind::Attention& attent
     const RegisterTile tile = widestTileFor(target, type);
     std::string plan =
         fmt::format("{}, query blocks of {}", describe(tile), kTilesPerBlock * tile.rows);
-    if (attention.softmax) {
+    if (isOnline(attention)) {
       plan += fmt::format(", online softmax over {} keys", keysPerBlockFor(tile, target.caches));
       if (!attention.softmax->isNegligible.isConstant()) plan += ", skipping masked ones";
     }
