@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <variant>
@@ -26,9 +27,18 @@ struct CompileOptions {
   frontend::ImportOptions import{};
   /// "llvm" or "cuda".
   std::string target = "llvm";
-  /// Only for "cuda": as in "sm_90", or empty for the default; and "f32", "tf32" or "f16".
+  /// Only for "cuda": as in "sm_90", or empty for the default.
   std::vector<std::string> gpus{};
+  /// "f32", "tf32", "f16" or "bf16"; and by a node's name, one of those or "int8".
   std::string precision = "f32";
+  std::map<std::string, std::string> precisionsOfNodes{};
+  /// "f32", "f16", "int8" or "int4".
+  std::string weights = "f32";
+  /// If it is positive, `precisionsOfNodes` are chosen on the samples in the folder `data`.
+  double maxError = 0;
+  std::string data{};
+  /// A file of `precisionsOfNodes`. It is written if they are chosen, and otherwise read.
+  std::string choices{};
   int level = 3;
   /// "auto", "native", "portable", or LLVM's names with commas between.
   std::string cpu = "auto";
@@ -41,6 +51,8 @@ struct CompileOptions {
   std::vector<std::string> offload{};
   /// Called after each of `stageNames()` with the module as it then is, and the seconds it took.
   std::function<void(const std::string&, const ir::Module&, double)> afterStage{};
+  /// Is told how the choice of precisions is going, and then what came of it.
+  std::function<void(const std::string&)> onProgress{}, onChosen{};
 };
 
 inline constexpr const char* kImportStage = "import";

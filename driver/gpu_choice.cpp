@@ -12,7 +12,8 @@ namespace onnx2so::driver {
 namespace {
 
 ir::Precision precisionOption(const std::string& name) {
-  if (const std::optional<ir::Precision> precision = ir::precisionNamed(name)) return *precision;
+  const std::optional<ir::Precision> precision = ir::precisionNamed(name);
+  if (precision && *precision <= ir::Precision::BF16) return *precision;
   throw UsageError(fmt::format("the precision must be f32, tf32, f16 or bf16, not '{}'", name));
 }
 
@@ -21,8 +22,8 @@ ir::Precision precisionOption(const std::string& name) {
 GpuChoice::GpuChoice(const CompileOptions& options)
     : precision(precisionOption(options.precision)) {
   if (options.target == "llvm") {
-    if (options.gpus.empty() && precision == ir::Precision::F32) return;
-    throw UsageError("a choice of GPUs or of precision needs the target 'cuda'");
+    if (options.gpus.empty()) return;
+    throw UsageError("a choice of GPUs needs the target 'cuda'");
   }
   if (options.target != "cuda")
     throw UsageError(fmt::format("the target must be llvm or cuda, not '{}'", options.target));

@@ -26,11 +26,15 @@ Precision precisionOf(const Attributes& attributes) {
   return conv != nullptr ? conv->precision : Precision::F32;
 }
 
+Attributes withPrecision(Precision precision, Attributes attributes) {
+  if (auto* matmul = std::get_if<Matmul>(&attributes)) matmul->precision = precision;
+  if (auto* conv = std::get_if<Conv>(&attributes)) conv->precision = precision;
+  return attributes;
+}
+
 Attributes allowing(Precision allowed, Attributes attributes) {
   if (!satisfies(precisionOf(attributes), allowed)) return attributes;
-  if (auto* matmul = std::get_if<Matmul>(&attributes)) matmul->precision = allowed;
-  if (auto* conv = std::get_if<Conv>(&attributes)) conv->precision = allowed;
-  return attributes;
+  return withPrecision(allowed, std::move(attributes));
 }
 
 void forEachOperation(const Region& region, const std::function<void(const Operation&)>& visit) {

@@ -268,6 +268,7 @@ std::string_view nameOf(const Attributes& attributes);
 
 /// That of a matmul or a convolution, and F32 for anything else.
 Precision precisionOf(const Attributes& attributes);
+Attributes withPrecision(Precision precision, Attributes attributes);
 /// Lowers the precision of a matmul or a convolution to `allowed`, unless it is as low already.
 Attributes allowing(Precision allowed, Attributes attributes);
 

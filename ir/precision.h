@@ -10,9 +10,12 @@ namespace onnx2so::ir {
 
 /// What a matmul or a convolution allows its float32 operands to be rounded to. Its accumulators
 /// stay in float32. It is a permission: the interpreter never rounds, and a target may not.
-enum class Precision : uint8_t { F32, Tf32, F16, BF16 };
+///
+/// Int8 means bytes that share a scale with their neighbours along the sum. Int16 is also a
+/// promise, which only ScaleWeights makes: see "ir/kernel/scaled_weights.h".
+enum class Precision : uint8_t { F32, Tf32, F16, BF16, Int8, Int16 };
 
-/// "f32", "tf32", "f16" or "bf16".
+/// "f32", "tf32", "f16", "bf16", "int8" or "int16".
 std::string_view nameOf(Precision precision);
 std::optional<Precision> precisionNamed(std::string_view name);
 
@@ -21,6 +24,9 @@ std::optional<Precision> precisionNamed(std::string_view name);
 constexpr bool satisfies(Precision accuracy, Precision wanted) {
   return accuracy == wanted || (accuracy <= Precision::Tf32 && accuracy < wanted);
 }
+
+/// The most that rounding changes an operand by, as a share of a typical one.
+double unitRoundoffOf(Precision precision);
 
 /// The lowest precision that satisfies both.
 constexpr Precision common(Precision a, Precision b) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,8 +21,11 @@ struct PassContext {
   std::vector<std::string> disabled{};
   /// Called with each pass's name, result and time in seconds.
   std::function<void(const std::string&, const ir::Module&, double)> afterPass{};
-  /// What SetPrecision allows each matmul and convolution.
+  /// What SetPrecision allows each matmul and convolution, and those of certain nodes instead.
   ir::Precision precision = ir::Precision::F32;
+  std::map<std::string, ir::Precision> precisionsOfNodes{};
+  /// What CompressWeights leaves of a weight: 16, 8 or 4, or all 32.
+  int weightBits = 32;
 };
 
 /// A named map from modules to modules, or a sequence of such.

@@ -131,6 +131,10 @@ Pass fuseLoops();
 ///                                   %y = map (i) -> %p[0, i - 1] + %p[1, i] + %p[2, i + 1]
 Pass lowerNarrowConvs();
 
+/// Makes a convolution of a video by filters of 1 x 3 x 3 one of a batch of its frames, to which
+/// Winograd's method applies.
+Pass squeezeConvs();
+
 /// Chooses the order in which each computed tensor is stored. Convolutions and pools put channels
 /// last, and get a copy of an input that has them elsewhere. Other operations follow their largest
 /// operand, so that a transpose moves nothing. What leaves a region is row-major.
@@ -152,6 +156,13 @@ Pass alignConvChannels();
 /// tile. On integers it is used only where it is exact.
 Pass useWinograd();
 
+/// Rounds to 16-bit integers the weights of each matmul and convolution whose precision allows
+/// that, where it pays; see "ir/kernel/scaled_weights.h". The error is below TF32's.
+///
+///     %y = matmul (%x, %w) precision tf32   ==>   %v = map f32(%codes) * %scales * %balance
+///                                                 %y = matmul (%x, %v) precision int16
+Pass scaleWeights();
+
 /// Stores the constant operand of each matmul and convolution in the order that its kernel reads.
 /// Where maps decode that operand from constants, it is those constants that are stored so.
 Pass packWeights();
@@ -161,6 +172,10 @@ Pass packWeights();
 /// goes for the integers and scales of a compressed table, whose small integers first share bytes.
 /// A matmul likewise reads large weights from those of an earlier one, if they are their transpose.
 Pass shareTiedWeights();
+
+/// Has the operands of a concat computed where they are to lie in its result, if a tiled kernel
+/// reads that. They get the layouts of "ir/sublayout.h", and the concat moves nothing.
+Pass concatInPlace();
 
 /// Where the output of a state is its input with more at the end of one axis, as a KV cache's is,
 /// stores both with that axis outermost. The old value is then the start of the new one, so a run
@@ -258,15 +273,18 @@ inline Pass pipeline(const std::vector<ir::Pattern>& patterns = {}) {
       fromLevel(2, forGpu(lowerToMaps())),
       fromLevel(2, forGpu(fuseLoops())),
       fromLevel(2, forCpu(lowerNarrowConvs())),
+      fromLevel(3, forCpu(squeezeConvs())),
       fromLevel(2, alterOpLayout()),
       // It needs channels to be last, and leaves matmuls whose weights have yet to be packed.
       fromLevel(3, forCpu(useWinograd())),
       fromLevel(2, forCpu(padShallowConvs())),
       fromLevel(2, forGpu(alignConvChannels())),
+      fromLevel(2, forCpu(scaleWeights())),
       fromLevel(2, packWeights()),
       fromLevel(2, shareTiedWeights()),
       // Each use of a weight has packed a copy of its own.
       fromLevel(2, eliminateCommonSubexpressions()),
+      fromLevel(2, forCpu(concatInPlace())),
       // At every level, since only such state can be cut back. No layout may change after it.
       growStateInPlace(),
       fuseOps(),

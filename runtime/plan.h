@@ -99,11 +99,12 @@ struct Weight {
 
 /// Runs the tasks [firstTask, endTask) of one phase, which are independent of each other and of how
 /// they are grouped. `buffers` holds the operands, the results, and an area that all threads and
-/// phases have in common. `dims` ends with the phase. `scratch` is the calling thread's, and is not
-/// kept between calls. Both areas are aligned to kAlignment. Returns nonzero if an index computed
-/// from data was out of range.
+/// phases have in common. `dims` ends with the phase. `scratch` is the calling thread's. If
+/// `isResumed` is 1 it is as that thread's last call left it, which was for the same phase. Both
+/// areas are aligned to kAlignment. Returns nonzero if an index computed from data was out of
+/// range.
 using KernelFunction = int32_t (*)(void* const* buffers, const int64_t* dims, void* scratch,
-                                   int64_t firstTask, int64_t endTask);
+                                   int64_t firstTask, int64_t endTask, int64_t isResumed);
 
 constexpr int64_t kMaxTasks = INT32_MAX;
 

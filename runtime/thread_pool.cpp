@@ -116,7 +116,8 @@ void ThreadPool::work(int32_t self) {
   do {
     for (TaskRange range; (range = claim(lanes_[lane].tasks, lane == self)).size() != 0;) {
       char* scratch = launch_.scratch + self * launch_.scratchStride;
-      if (launch_.kernel(launch_.buffers, launch_.dims, scratch, range.first, range.end) != 0) {
+      if (launch_.kernel(launch_.buffers, launch_.dims, scratch, range.first, range.end,
+                         done != 0 ? 1 : 0) != 0) {
         failed_.store(true);
       }
       done += range.size();

@@ -43,7 +43,8 @@ class ThreadPool : Pinned {
   /// Runs `tasks` tasks, at most kMaxTasks. False if the kernel reported a failure.
   bool run(const Launch& launch, int64_t tasks) {
     if (tasks > 1 && threads_ > 1) return share(launch, tasks);
-    return tasks <= 0 || launch.kernel(launch.buffers, launch.dims, launch.scratch, 0, tasks) == 0;
+    return tasks <= 0 ||
+           launch.kernel(launch.buffers, launch.dims, launch.scratch, 0, tasks, 0) == 0;
   }
 
   /// Says that no launch is coming soon, so that the workers go to sleep early.

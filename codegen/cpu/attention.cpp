@@ -77,12 +77,10 @@ class AttentionSchedule {
     const Index perKey = attention_.depth + attention_.columns() + AttentionRows::kSoftmaxCost;
     const Index cycles = floorDiv(itemRows * attention_.keys * perKey, 2 * tile_.width);
 
-    const loop::Variable packedHead(builder().valueOf(-1));
+    const SharedWork packing(builder());
     return parallelFor(builder(), grid, cycles, [&](const Point& item) {
       rows_.head.assign(item.begin(), item.end() - 1);
-      const loop::Value head = builder().valueOf(linearize(rows_.head, attention_.heads()));
-      builder().branch(packedHead.get() < head, [&] { packKeysAndValues(); });
-      packedHead.set(head);
+      packing.ensure(linearize(rows_.head, attention_.heads()), [&] { packKeysAndValues(); });
       const Index first = item.back() * perItem;
       builder().loop(first, min(first + perItem, blocks), blocks, [&](Index number) {
         emitBlock(tiling_.blockAt(builder(), number, kTilesPerBlock));

@@ -98,10 +98,11 @@ void BlockLines::emitFastLine(ElementEmitter& emitter, Point corner, const Sink&
   const Index length = stage_->type.shape[inner_];
   const int width = emitter.vectors().lanesOf(stage_->type.element);
   const auto emitLine = [&] {
-    forEachVector(builder, 0, length, length, {width, 1}, [&](Index subscript, int) {
-      corner[inner_] = subscript;
-      emitBlock(emitter, corner, sink);
-    });
+    forEachVector(builder, 0, length, length, widthsToCover(length, width),
+                  [&](Index subscript, int) {
+                    corner[inner_] = subscript;
+                    emitBlock(emitter, corner, sink);
+                  });
   };
   if (tests.empty()) return emitLine();
   const auto emitClearLine = [&] {

@@ -74,6 +74,18 @@ void unrollPeriods(const KernelForm& form, const VectorUnit& vectors, RowPlan& p
     plan.widths = {static_cast<int>(width), 1};
 }
 
+bool planInterior(const KernelForm& form, const VectorUnit& vectors, RowPlan& plan) {
+  const Index axis = plan.axis(plan.vectorAxis);
+  const int native = vectors.lanesOf(plan.values[0].type());
+  const std::optional<Interior> interior = interiorOf(plan.values[0], axis);
+  if (!interior || !loadsWhole(form, interior->value, axis, native)) return false;
+  plan.interior = interior;
+  plan.widths = widthsFor(form, vectors, interior->value, axis);
+  if (native > 4 && std::ranges::count(plan.widths, 4) == 0)
+    plan.widths.insert(plan.widths.end() - 1, 4);
+  return true;
+}
+
 /// Finds the loads that are worth transposing in registers.
 bool planTransposes(const KernelForm& form, const VectorUnit& vectors, RowPlan& plan) {
   const int64_t width = vectors.lanesOf(DType::F32);
@@ -170,7 +182,8 @@ RowPlan planRows(const KernelForm& form, const VectorUnit& vectors) {
     plan.widths = widthsFor(form, vectors, plan.values[0], plan.axis(plan.vectorAxis));
     if (!form.stages.empty()) {
       plan.sweepsColumns = isWorthSweeping(form, plan, reductions);
-    } else if (!isOneMap || !planTransposes(form, vectors, plan)) {
+    } else if (!isOneMap ||
+               !(planInterior(form, vectors, plan) || planTransposes(form, vectors, plan))) {
       unrollPeriods(form, vectors, plan);
       interchangeForTranspose(form, plan);
     }
@@ -191,6 +204,9 @@ std::string describe(const KernelForm& form, const RowPlan& plan) {
     return fmt::format("{}, reducing whole lines along axis {}", loops, plan.vectorAxis);
   if (!plan.transposed.empty())
     return fmt::format("{}, transposing blocks of {} and {}", loops, plan.sourceAxis,
+                       plan.vectorAxis);
+  if (plan.interior)
+    return fmt::format("{}, vectors of {} between the borders of axis {}", loops, plan.widths[0],
                        plan.vectorAxis);
   const bool isWhole = loadsWhole(form, plan.values[0], plan.axis(plan.vectorAxis), plan.widths[0]);
   return fmt::format("{}, vectors of {} along axis {}{}", loops, plan.widths[0], plan.vectorAxis,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/loop/program.h"
+#include "codegen/lower/straightener.h"
 #include "ir/kernel/form.h"
 #include "ir/target/target.h"
 
@@ -22,6 +23,8 @@ struct RowPlan {
   int vectorAxis = -1;
   std::vector<int> widths{1};
 
+  /// If it is set, the vectors are for this part of each row.
+  std::optional<Interior> interior{};
   /// Whether the reductions run across the lines of the vector axis, and take in a line at a time.
   bool sweepsColumns = false;
   /// Loads that are contiguous along `sourceAxis` and not the vector axis, and so are transposed.

@@ -76,6 +76,7 @@ class RowSchedule {
   void emitLoop(size_t level, Index begin, Index end, Point point) {
     const int which = plan_.order[level];
     const bool hasLanes = which == plan_.vectorAxis;
+    if (hasLanes && plan_.interior) return emitSplitRow(*plan_.interior, begin, end, point);
     const bool isWholeRow = level == plan_.rowAxes && level + 1 == plan_.order.size();
     if (isWholeRow && hasLanes)
       emitter_.keepCostlyParts(at(plan_.values[0], point), plan_.axis(which));
@@ -86,6 +87,25 @@ class RowSchedule {
                     emitter_.recall(subscript, extentAt(level));
                     emitFrom(level + 1, point);
                   });
+  }
+
+  /// The chunk [begin, end) counts from the start of the interior. The first has the borders too.
+  void emitSplitRow(const Interior& interior, Index begin, Index end, Point point) {
+    loop::Builder& builder = emitter_.builder();
+    const Index extent = plan_.shape[plan_.vectorAxis], length = interior.end - interior.begin;
+    const auto emitAt = [&](Index subscript, Scalar value) {
+      point[plan_.vectorAxis] = subscript;
+      emitter_.storeResults(at(plan_.offset, point), {&value, 1}, point);
+    };
+    const auto onBorder = [&](Index subscript) { emitAt(subscript, plan_.values[0]); };
+    emitter_.when(nonNegative(-begin), [&] { builder.loop(0, interior.begin, extent, onBorder); });
+    emitter_.when(nonNegative(length - 1 - begin), [&] {
+      forEachVector(
+          builder, begin, min(end, length), length, plan_.widths,
+          [&](Index subscript, int) { emitAt(interior.begin + subscript, interior.value); });
+    });
+    emitter_.when(nonNegative(-begin),
+                  [&] { builder.loop(interior.end, extent, extent, onBorder); });
   }
 
   ElementEmitter emitter_;

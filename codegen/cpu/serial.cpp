@@ -47,7 +47,7 @@ class SerialSchedule {
     return parallelFor(builder(), program_.grid, workPerPoint(program_, kMostCycles),
                        [&](const Point& point) {
                          point_ = point;
-                         emit(program_.body);
+                         emit(std::span(program_.body).subspan(emitInitialCopy() ? 1 : 0));
                        });
   }
 
@@ -88,8 +88,18 @@ class SerialSchedule {
  private:
   loop::Builder& builder() { return emitter_.builder(); }
 
-  void emit(const serial::Block& block) {
+  void emit(std::span<const serial::Statement> block) {
     for (const serial::Statement& statement : block) std::visit(*this, statement.kind);
+  }
+
+  /// Gives whether the first statement is a copy, which is needless if the result is in place.
+  bool emitInitialCopy() {
+    const std::optional<Scalar> source = initialCopyOf(program_, tensors_.buffers);
+    if (!source) return false;
+    const auto result = static_cast<int>(tensors_.buffers.size() - program_.locals.size()) - 1;
+    builder().branch(!builder().areSame({source->operand()}, {result}),
+                     [&] { emit(std::span(program_.body).first(1)); });
+    return true;
   }
 
   /// A later iteration must not use what was loaded before the loop.

@@ -17,10 +17,11 @@ Streams::Streams(ElementEmitter& emitter, const ir::Caches& caches,
   const ir::KernelForm& form = emitter.form();
   for (int k = 0; k < std::ssize(form.buffers); ++k) {
     const ir::TensorType& type = form.buffers[k];
-    const Index count = type.elementCount();
-    const bool isStreamed = count == form.result().elementCount() ||
+    const Index count = floorDiv(type.storedBytes(), byteSize(type.element));
+    const bool isStreamed = type.elementCount() == form.result().elementCount() ||
                             std::ranges::count(inputs, k, &ir::Scalar::operand) > 0;
-    if (!isStreamed || provablyLessEqual(type.storedBytes(), caches.l2)) continue;
+    if (!isStreamed || provablyLessEqual(type.elementCount() * byteSize(type.element), caches.l2))
+      continue;
     const Index start = builder_->let(floorDiv(from.done * count, from.all), INT64_MAX);
     streams_.push_back(
         {{k, loop::memoryTypeOf(type.element), start}, nominal(ceilDiv(count, max(steps, 1)))});

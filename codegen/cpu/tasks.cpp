@@ -23,4 +23,18 @@ loop::Program parallelFor(loop::Builder& builder, const ir::Shape& grid, Index c
   return builder.finish(tasks);
 }
 
+SharedWork::SharedWork(loop::Builder& builder)
+    : builder_(&builder), done_(builder.allocate(ir::DType::I64, 1)) {
+  builder.branch(builder.nonNegative(-builder.isResumed()),
+                 [&] { builder.store(done_, builder.valueOf(-1)); });
+}
+
+void SharedWork::ensure(Index key, const loop::Builder::Body& work) const {
+  const loop::Value wanted = builder_->valueOf(key);
+  builder_->branch(!apply(ir::Arithmetic::Eq, builder_->load(done_, 1), wanted), [&] {
+    work();
+    builder_->store(done_, wanted);
+  });
+}
+
 }  // namespace onnx2so::codegen

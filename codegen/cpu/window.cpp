@@ -1,6 +1,6 @@
 // Pooling and depthwise convolution, with the lanes along the channels.
 //
-//     for output row:                      a work item
+//     for block of channels, output row:   a work item
 //       for tile of columns, for vector of channels:
 //         for row of taps, for tap in it:  accumulate
 //
@@ -13,7 +13,8 @@
 //                       [ y2 .... ]  ...
 //
 // A row of taps that lies in the padding is skipped by one test. Along the row, tiles clear of the
-// border test nothing, and those on it are specialised where the width is known.
+// border test nothing, and those on it are specialised where the width is known. Otherwise they
+// load the nearest column, and select the identity for it.
 
 #include <fmt/format.h>
 
@@ -24,6 +25,7 @@
 #include "codegen/cpu/tasks.h"
 #include "codegen/lower/element_emitter.h"
 #include "codegen/lower/lanes.h"
+#include "ir/definition.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
@@ -36,6 +38,9 @@ constexpr int64_t kMaxUnrolledTaps = 32;
 /// A longer row of taps is a loop over groups of this many, which fit in registers beside the tile.
 constexpr int64_t kTapsInGroup = 4;
 constexpr int64_t kMaxTile = 8;
+/// With so many channels, a row's inputs and weights would leave L1 before the next tile needs
+/// them.
+constexpr int64_t kManyChannels = 384, kChannelsInBlock = 64;
 /// With more tiles than this on the border, they share the code that tests each tap.
 constexpr size_t kMaxSpecialisedTiles = 4;
 
@@ -48,6 +53,8 @@ struct WindowPlan {
   /// How many columns are accumulated at once.
   int64_t tile;
   int64_t unrolled = 0;
+  /// The channels of a work item.
+  Index channels{};
 };
 
 /// The widest tile, if need be a little narrower so that it divides the row.
@@ -77,27 +84,35 @@ class WindowSchedule {
       const bool alongRow = condition.dependsOn(column) || condition.dependsOn(tap);
       (alongRow ? columnConditions_ : rowConditions_).push_back(condition);
     }
+    // An empty image has no nearest column.
+    for (const Scalar load : loadsOf(tiled.input)) {
+      if (!columnConditions_.empty())
+        rowConditions_.push_back(form.buffers[load.operand()].elementCount() - 1);
+    }
   }
 
   loop::Program run() {
-    Shape grid;
+    const bool isBlocked = plan_.channels != channels();
+    Shape grid{isBlocked ? ceilDiv(channels(), plan_.channels) : 1};
     for (const int axis : plan_.outer) grid.push_back(stage_.type.shape[axis]);
     const Index perElement = product(stage_.extents) + costOf(tiled_.epilogues);
-    const Index cycles = floorDiv(columns_ * channels() * perElement, 2 * width());
+    const Index cycles = floorDiv(columns_ * plan_.channels * perElement, 2 * width());
     return parallelFor(builder(), grid, cycles, [&](const Point& item) {
       point_ = axesOf(stage_.type.shape);
       std::ranges::copy(axesOf(stage_.extents, stage_.type.rank()), std::back_inserter(point_));
-      for (size_t k = 0; k < item.size(); ++k) point_[plan_.outer[k]] = item[k];
+      for (size_t k = 1; k < item.size(); ++k) point_[plan_.outer[k - 1]] = item[k];
+      firstChannel_ = item[0] * plan_.channels;
       // The next row's window reaches about half its size further.
       const Index ahead = linearize(item, grid) + 1 + taps_ / 2;
-      streams_ = Streams(emitter_, caches_, loadsOf(tiled_.input), {ahead, product(grid)},
-                         stage_.type.elementCount());
+      if (!isBlocked)
+        streams_ = Streams(emitter_, caches_, loadsOf(tiled_.input), {ahead, product(grid)},
+                           stage_.type.elementCount());
       if (!emitKnownRow()) emitAnyRow();
     });
   }
 
  private:
-  enum class Border : uint8_t { Clear, Possible };
+  enum class Border : uint8_t { Clear, Tested, Masked };
 
   loop::Builder& builder() { return emitter_.builder(); }
   Index channels() const { return stage_.type.shape[plan_.channel]; }
@@ -133,7 +148,7 @@ class WindowSchedule {
     if (static_cast<size_t>(tiles - (end - begin)) > kMaxSpecialisedTiles) return false;
 
     const auto emitOnBorder = [&](int64_t t) {
-      emitTile(t * tile_, std::min(tile_, columns_.value() - t * tile_), Border::Possible);
+      emitTile(t * tile_, std::min(tile_, columns_.value() - t * tile_), Border::Tested);
     };
     for (int64_t t = 0; t < begin; ++t) emitOnBorder(t);
     builder().loop(begin, end, end, [&](Index t) { emitTile(t * tile_, tile_, Border::Clear); });
@@ -141,30 +156,47 @@ class WindowSchedule {
     return true;
   }
 
-  /// Tiles begin at the first column that is clear, so that few are left to go one by one.
+  /// Each tile is the widest that fits.
   void emitAnyRow() {
     const loop::Variable next(builder().valueOf(0));
-    const auto emitNext = [&] {
-      const Index first = builder().bind(next.get(), columns_);
-      const auto take = [&](int64_t count, Border border) {
-        return [=, this, &next] {
-          emitTile(first, count, border);
-          next.set(builder().valueOf(first + count));
-        };
+    const std::function<void(Index, int64_t, Border)> takeFrom = [&](Index first, int64_t count,
+                                                                     Border border) {
+      const auto take = [&] {
+        emitTile(first, count, border);
+        next.set(builder().valueOf(first + count));
       };
+      if (count == 1) return take();
       const auto narrower = [&] {
-        if (tile_ < kMaxTile) return take(1, Border::Possible)();
-        builder().branch(emitter_.emit(isClear(first, tile_ / 2)), take(tile_ / 2, Border::Clear),
-                         take(1, Border::Possible));
+        takeFrom(first, border == Border::Clear ? std::min(count, kMaxTile / 2) : count / 2,
+                 Border::Masked);
       };
-      builder().branch(emitter_.emit(isClear(first, tile_)), take(tile_, Border::Clear), narrower);
+      const Scalar suits =
+          border == Border::Clear ? isClear(first, count) : nonNegative(columns_ - first - count);
+      builder().branch(emitter_.emit(suits), take, narrower);
     };
-    builder().loopWhile([&] { return next.get() < builder().valueOf(columns_); }, emitNext);
+    builder().loopWhile(
+        [&] { return next.get() < builder().valueOf(columns_); },
+        [&] { takeFrom(builder().bind(next.get(), columns_), tile_, Border::Clear); });
+  }
+
+  /// The input, which is read at the nearest column if it lies in the padding.
+  Scalar maskedInput() const {
+    const Index column = Index::axis(plan_.column, columns_);
+    const Scalar nearest = Substitution().setLoads([&](Scalar load, Point subscripts) {
+      for (size_t k = 0; k < subscripts.size(); ++k) {
+        const Index size = emitter_.form().buffers[load.operand()].shape[k];
+        if (subscripts[k].dependsOn(column)) subscripts[k] = max(min(subscripts[k], size - 1), 0);
+      }
+      return Scalar::load(load.operand(), load.type(), std::move(subscripts));
+    })(tiled_.input);
+    Scalar inside = Scalar::boolean(true);
+    for (const Index condition : columnConditions_) inside = inside & nonNegative(condition);
+    return select(inside, nearest, identityOf(stage_.combiner, stage_.type.element));
   }
 
   void emitTile(Index first, int64_t count, Border border) {
-    forEachVector(builder(), 0, channels(), channels(), {width(), 1},
-                  [&](Index channel, int lanes) {
+    forEachVector(builder(), firstChannel_, min(firstChannel_ + plan_.channels, channels()),
+                  channels(), widthsToCover(channels(), width()), [&](Index channel, int lanes) {
                     point_[plan_.channel] = channel;
                     if (lanes > 1) {
                       const Index done = first * channels() + (channel - laneAxis(lanes)) * count;
@@ -188,11 +220,12 @@ class WindowSchedule {
 
   /// Goes column by column, so that only one window's worth of inputs is live at a time.
   void emitRowOfTaps(Index first, const std::vector<loop::Variable>& totals, Border border) {
-    const Scalar step = tiled_.weight ? tiled_.input * *tiled_.weight : tiled_.input;
+    const Scalar input = border == Border::Masked ? maskedInput() : tiled_.input;
+    const Scalar step = tiled_.weight ? input * *tiled_.weight : input;
     const auto add = [&](int64_t k, Index tap) {
       const Point point = pointAt(first + k, tap);
-      const bool isSafe = border == Border::Clear;
-      emitter_.when(isSafe ? Scalar::boolean(true) : allOf(columnConditions_, point), [&] {
+      const bool isTested = border == Border::Tested;
+      emitter_.when(isTested ? allOf(columnConditions_, point) : Scalar::boolean(true), [&] {
         totals[k].set(emitter_.accumulate(stage_.combiner, totals[k].get(), at(step, point)));
       });
     };
@@ -217,6 +250,7 @@ class WindowSchedule {
   std::vector<Index> rowConditions_, columnConditions_;
   /// The stage's axes and then the reduction's, as far as loops have bound them.
   Point point_;
+  Index firstChannel_;
   Streams streams_;
 };
 
@@ -247,6 +281,8 @@ Decision<WindowPlan> planWindow(const TiledForm& tiled) {
   const int64_t taps = stage.extents[plan.tap].constant().value_or(0);
   if (taps == 0) return Declined{"the width of its window is not fixed"};
   plan.unrolled = taps <= kMaxUnrolledTaps ? taps : kTapsInGroup;
+  const Index channels = stage.type.shape[plan.channel];
+  plan.channels = provablyLessEqual(kManyChannels, channels) ? kChannelsInBlock : channels;
   // A long sum needs more accumulators to hide their latency, since no other tile overlaps it.
   const bool isLong = nominal(product(stage.extents)) > kMaxUnrolledTaps;
   if (plan.unrolled < taps ||

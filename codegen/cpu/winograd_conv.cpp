@@ -17,6 +17,7 @@
 #include "codegen/cpu/gemm/microkernel.h"
 #include "codegen/cpu/gemm/operands.h"
 #include "codegen/cpu/gemm/panel.h"
+#include "codegen/cpu/gemm/scaled_product.h"
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tasks.h"
@@ -54,7 +55,7 @@ WinogradPlan planWinograd(const Stage& matmul, const Operands& operands, const T
       registerTileFor(target, *operands.instruction, matmul.type.element, shape.back());
   const Index columns = ceilDiv(shape.back(), tile.columns()) * tile.columns();
   const Index bytes = product(std::span(shape).first(shape.size() - 2)) * matmul.extents[0] *
-                      columns * byteSize(operands.weight.type());
+                      columns * byteSize(operands.panels.front().load.type());
   // Weights that come from beyond L2 are worth more rows.
   const int64_t tiles = nominal(bytes) <= target.caches.l2 * 3 / 4 ? 2 : 4;
   return {tile, columns, tile.rows * evenShare(ceilDiv(shape.rbegin()[1], tile.rows), tiles)};
@@ -82,6 +83,11 @@ class WinogradSchedule {
         products_(allocateBlock(matmul_.type.element, columns_)) {}
 
   loop::Program run() {
+    if (operands_.scaled) {
+      scaled_.emplace(emitter_, operands_.weight, *operands_.scaled, tile_, matmul_.extents,
+                      blockRows_, columns_,
+                      [this](Index column, const Point&, Index k) { return pointAt(column, k); });
+    }
     const Index perRow = before_.cost(target_, 1) +
                          after_.cost(target_, costOf(output_.epilogues)) +
                          product(matrices_) * depth_ * floorDiv(columns_, tile_.width);
@@ -122,7 +128,10 @@ class WinogradSchedule {
     const Streams streams(emitter_, target_.caches, loadsOf(emitter_.form().anchors()[0]->body),
                           {first + 2 * after_.counts().back(), rows_},
                           floorDiv(rows_ * stepsPerTile(), tile_.rows));
-    builder().loops(matrices_, [&](const Point& matrix) { multiply(matrix, tiles, streams); });
+    builder().loops(matrices_, [&](const Point& matrix) {
+      matrix_ = matrix;
+      multiply(tiles, streams);
+    });
     builder().loop(0, count, blockRows_, [&](Index row) {
       supply(matmul_, products_, row);
       supply(*emitter_.form().anchors()[0], inputs_, row);
@@ -146,33 +155,50 @@ class WinogradSchedule {
     return line;
   }
 
-  void multiply(const Point& matrix, Index tiles, const Streams& streams) {
-    const Index k = Index::axis(matmul_.type.rank(), depth_), column = axesOf(shape()).back();
-    Point point = matrix;
+  Point pointAt(Index column, Index k) const {
+    Point point = matrix_;
     point.insert(point.end(), {0, column, k});
-    const ComputedMatrix weights{at(operands_.weight, point), k, depth_, column, columns_};
-    const Index number = matrixAt(matrix);
+    return point;
+  }
 
+  void multiply(Index tiles, const Streams& streams) {
+    const Index number = matrixAt(matrix_);
+    const ScaledProduct::Input input = [&](Index row, const Point&) {
+      return [=, this](Index k, int lanes) {
+        return builder().load(inputs_.at(number, row, k), lanes);
+      };
+    };
+    if (scaled_) scaled_->quantize(tiles * tile_.rows, input);
     builder().loop(panels(), [&](Index panel) {
-      const auto columnOf = [&](int v) { return panel * tile_.columns() + v * tile_.width; };
+      const Index column = panel * tile_.columns();
+      const ScratchRows results{products_.at(number, 0, column), products_.rowPitch};
       builder().loop(0, tiles, blockRows_ / tile_.rows, [&](Index tile) {
-        const auto rowOf = [&](int r) { return tile * tile_.rows + r; };
-        const Index done = ((number * panels() + panel) * tiles + tile) * steps();
-        Microkernel sums(builder(), tile_, tile_.rows, matmul_.type.element);
-        sums.add(
-            steps(),
-            [&](int r, Index step) {
-              return builder().load(inputs_.at(number, rowOf(r), step * tile_.depth()),
-                                    tile_.depth());
-            },
-            [&](int v, Index step) {
-              return emitter_.emit(weights.vectorAt(tile_, step, columnOf(v)));
-            },
-            [&](Index step) { streams.prefetch(done + step, sums.unrolling()); });
-        sums.forEach([&](int r, int v, loop::Value sum) {
-          builder().store(products_.at(number, rowOf(r), columnOf(v)), sum);
-        });
+        const Index row = tile * tile_.rows,
+                    done = ((number * panels() + panel) * tiles + tile) * steps();
+        const auto prefetch = [&](Index step, int count) { streams.prefetch(done + step, count); };
+        if (!scaled_) return multiplyTile(input, row, column, results.from(row), prefetch);
+        scaled_->multiply(row, tile_.rows, column, scaled_->codesFrom(column), results.from(row),
+                          prefetch);
       });
+      if (scaled_) scaled_->redoIrregularRows(0, tiles * tile_.rows, column, input, results);
+    });
+  }
+
+  void multiplyTile(const ScaledProduct::Input& input, Index row, Index first,
+                    const ScratchRows& results, const std::function<void(Index, int)>& prefetch) {
+    const Index k = Index::axis(matmul_.type.rank(), depth_), column = axesOf(shape()).back();
+    const ComputedMatrix weights{at(operands_.weight, pointAt(column, k)), k, depth_, column,
+                                 columns_};
+    Microkernel sums(builder(), tile_, tile_.rows, matmul_.type.element);
+    sums.add(
+        steps(),
+        [&](int r, Index step) { return input(row + r, {})(step * tile_.depth(), tile_.depth()); },
+        [&](int v, Index step) {
+          return emitter_.emit(weights.vectorAt(tile_, step, first + v * tile_.width));
+        },
+        [&](Index step) { prefetch(step, sums.unrolling()); });
+    sums.forEach([&](int r, int v, loop::Value sum) {
+      builder().store(results.at(r, v * tile_.width), sum);
     });
   }
 
@@ -188,6 +214,9 @@ class WinogradSchedule {
   Index columns_;
   int64_t blockRows_;
   RowBlock inputs_, products_;
+  std::optional<ScaledProduct> scaled_;
+  /// The matrix that is being emitted.
+  Point matrix_;
 };
 
 }  // namespace

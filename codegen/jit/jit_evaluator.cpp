@@ -85,7 +85,8 @@ class JitEvaluator::Kernels {
     std::vector<int64_t> dims;
     for (const Index argument : kernel.symbols) dims.push_back(argument.value());
     for (int64_t& phase = dims.emplace_back(0); phase < variant.phases.value(); ++phase) {
-      if (codeOf(kernel)(starts.data(), dims.data(), scratch.get(), 0, variant.tasks.value()) != 0)
+      if (codeOf(kernel)(starts.data(), dims.data(), scratch.get(), 0, variant.tasks.value(), 0) !=
+          0)
         return false;
     }
     return true;

@@ -39,6 +39,7 @@
 #include "codegen/offload/backend.h"
 #include "ir/error.h"
 #include "ir/faults.h"
+#include "ir/kernel/concat_parts.h"
 #include "ir/kernel/memory_plan.h"
 #include "ir/kernel/transfer.h"
 #include "ir/symbols.h"
@@ -347,6 +348,7 @@ class PlanWriter {
   /// A concat that is no kernel. If a loop or state grows by it, its first operand is in place.
   void writeAppend(const ir::Operation& op) {
     const Place whole = placeOf(&op);
+    if (inPlace_.contains(&op)) return;
     ir::Index offset = 0;
     for (const ir::Value part : op.operands) {
       const ir::Index bytes = part->tensorType().storedBytes();
@@ -526,6 +528,7 @@ class PlanWriter {
 
   const ir::Module& module_;
   const ir::SizeNames sizeNames_{module_};
+  const std::unordered_set<ir::Value> inPlace_ = concatsInPlace(*module_.main);
   const ir::MemoryPlan& memory_;
   CompileEngine& engine_;
   Weights& weights_;

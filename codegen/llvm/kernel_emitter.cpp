@@ -18,8 +18,8 @@ llvm::Function* declareKernel(const std::string& name, const ir::Target& target,
                               llvm::Module& module) {
   llvm::IRBuilder<> b(module.getContext());
   llvm::Type *pointer = b.getPtrTy(), *index = b.getInt64Ty();
-  auto* type =
-      llvm::FunctionType::get(b.getInt32Ty(), {pointer, pointer, pointer, index, index}, false);
+  auto* type = llvm::FunctionType::get(b.getInt32Ty(),
+                                       {pointer, pointer, pointer, index, index, index}, false);
   auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
   function->setVisibility(llvm::Function::HiddenVisibility);
   function->setDoesNotThrow();
@@ -48,6 +48,7 @@ class KernelEmitter {
     indices_.bindPointer(program.bufferCount, function.getArg(2));
     indices_.bindVariable(program.firstTask, function.getArg(3));
     indices_.bindVariable(program.endTask, function.getArg(4));
+    indices_.bindVariable(program.isResumed, function.getArg(5));
   }
 
   void emitBody(const loop::Block& body) {
@@ -118,6 +119,11 @@ class KernelEmitter {
   void operator()(const loop::ChoosePointer& s) {
     Value *ifTrue = indices_.pointerTo(s.ifTrue), *ifFalse = indices_.pointerTo(s.ifFalse);
     indices_.bindPointer(s.result, b_.CreateSelect(valueOf(s.condition), ifTrue, ifFalse));
+  }
+
+  void operator()(const loop::SameAddress& s) {
+    Value* first = indices_.pointerTo(s.first);
+    registers_[s.result.id] = b_.CreateICmpEQ(first, indices_.pointerTo(s.second));
   }
 
   /// The test is at the bottom, where it costs least.

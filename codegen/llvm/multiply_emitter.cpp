@@ -46,6 +46,9 @@ Value* MultiplyEmitter::emit(const loop::Multiply& multiply, Value* left, Value*
     left =
         builder_.CreateBitCast(builder_.CreateVectorSplat(lanesOf(sums), word), right->getType());
   }
+  // x86 takes the unsigned bytes first.
+  const bool isSwapped = isSigned(row.left) && !isSigned(row.right);
+  if (isSwapped) std::swap(left, right);
   if (isNative) return callIntrinsic(row.intrinsic, {sums, left, right});
   if (row.tile.depth == 2) return builder_.CreateAdd(sums, multiplyPairs(left, right));
   if (row.method == ir::Instruction::Method::Saturating) {
@@ -54,8 +57,8 @@ Value* MultiplyEmitter::emit(const loop::Multiply& multiply, Value* left, Value*
                               multiplyPairs(pairs, llvm::ConstantInt::get(pairs->getType(), 1)));
   }
   for (const bool odd : {false, true}) {
-    Value* wide = extended(left, isSigned(row.left), odd);
-    sums = builder_.CreateAdd(sums, multiplyPairs(wide, extended(right, isSigned(row.right), odd)));
+    Value* wide = extended(left, isSigned(row.left) && !isSwapped, odd);
+    sums = builder_.CreateAdd(sums, multiplyPairs(wide, extended(right, true, odd)));
   }
   return sums;
 }

@@ -53,6 +53,7 @@ Builder::Builder(int bufferCount) : pointers_(bufferCount + 2) {
   program_.firstTask = newAxis(int64_t{1} << 40);
   program_.endTask = newAxis(int64_t{1} << 40);
   program_.phase = newAxis(INT32_MAX);
+  program_.isResumed = newAxis(2);
   open_.push_back({blocks_++, {}});
 }
 
@@ -133,6 +134,12 @@ void Builder::prefetch(const Address& address, Prefetch::Into cache) {
 Address Builder::choose(Value condition, const Address& ifTrue, const Address& ifFalse) {
   append(ChoosePointer{pointers_, condition, ifTrue, ifFalse});
   return {pointers_++, ifTrue.element};
+}
+
+Value Builder::areSame(const Address& first, const Address& second) {
+  const Value result = newRegister(DType::Bool, 1);
+  append(SameAddress{result, first, second});
+  return result;
 }
 
 Address Builder::carve(int pointer, Index& usedBytes, DType element, Index count) {

@@ -55,6 +55,8 @@ class Builder {
   void store(const Address& address, Value value);
   void prefetch(const Address& address, Prefetch::Into cache);
   Address choose(Value condition, const Address& ifTrue, const Address& ifFalse);
+  /// For the starts of two buffers.
+  Value areSame(const Address& first, const Address& second);
   /// Sets `count` elements of the thread's scratch area aside, for this kernel's whole call.
   Address allocate(DType element, Index count);
   /// The same in the area that all threads have in common, for all the phases.
@@ -79,6 +81,7 @@ class Builder {
   Index firstTask() const { return program_.firstTask; }
   Index endTask() const { return program_.endTask; }
   Index phase() const { return program_.phase; }
+  Index isResumed() const { return program_.isResumed; }
   Program finish(Index tasks);
 
   /// Whether the program is a GPU thread's. That has predicated loads, fast transcendental

@@ -156,6 +156,7 @@ double cyclesOf(const Program& program, const ir::Target& target, int64_t tasks,
     estimator.bind(program.firstTask, 0);
     estimator.bind(program.endTask, tasks);
     estimator.bind(program.phase, phase);
+    estimator.bind(program.isResumed, 0);
     cycles += estimator.cyclesOf(program.body);
   }
   return cycles;

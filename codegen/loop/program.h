@@ -135,6 +135,12 @@ struct ChoosePointer {
   Address ifTrue, ifFalse;
 };
 
+/// Whether two pointers are equal, as those of an operand and of the result that lies over it are.
+struct SameAddress {
+  Register result;
+  Address first, second;
+};
+
 /// Runs `body` with the axis `variable` going from `begin` up to `end`.
 struct For {
   Index variable;
@@ -169,7 +175,7 @@ struct Intrinsic {
 
 struct Statement {
   std::variant<Literal, IndexValue, Bind, Compute, Multiply, Declare, Assign, Load, Store, Prefetch,
-               ChoosePointer, For, While, If, Fail, Intrinsic>
+               ChoosePointer, SameAddress, For, While, If, Fail, Intrinsic>
       kind;
 };
 
@@ -177,8 +183,8 @@ struct Statement {
 /// All the tasks run once for each phase, and none begins a phase until all have ended the last.
 struct Program {
   int bufferCount = 0;
-  /// The axes that hold the range and the phase of a call.
-  Index firstTask{}, endTask{}, phase{};
+  /// The axes that hold the arguments of a call; see runtime::KernelFunction.
+  Index firstTask{}, endTask{}, phase{}, isResumed{};
   Block body{};
   int registerCount = 0;
 

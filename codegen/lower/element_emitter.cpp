@@ -110,6 +110,7 @@ void ElementEmitter::storeRow(Scalar part, Index axis, const loop::Address& row)
   forEachVector(builder_, 0, extent, extent, widthsFor(*form_, vectors_, part, axis),
                 [&](Index subscript, int width) {
                   recall(subscript, extent);
+                  prefetchNextRow(part, axis, subscript);
                   const Value value = emit(ir::Substitution().set(axis, subscript)(part));
                   builder_.store(row + atLane(subscript, 0), splat(value, width));
                 });
@@ -343,6 +344,29 @@ void ElementEmitter::prefetch(Scalar scalar) {
   }
 }
 
+/// Memory would be idle while a pass over a row in the cache computes a function, and the core
+/// while this row's last pass and the next row's first wait for memory.
+void ElementEmitter::prefetchNextRow(Scalar part, Index axis, Index subscript) {
+  const bool isCostly =
+      !builder_.isForGpu && !axis.isConstant() && !flushesExp_ && ir::costOf(part) > 20;
+  ir::Substitution here;
+  here.set(axis, subscript);
+  if (!isCostly || lookUp(here(part)) != nullptr) return;
+  for (const Scalar load : loadsOf(part)) {
+    if (form_->stageOf(load) != nullptr || form_->offsetOf(load).readsData() ||
+        strideOf(form_->offsetOf(load), axis) != Index(1))
+      continue;
+    const loop::Address start = addressOf(here(load));
+    const bool isLikeResult =
+        !form_->values.empty() && form_->buffers[load.operand()] == form_->result();
+    const int lanes = widthOf(laneAmong(subscript.variables()));
+    for (int64_t k = 0; k < lanes && lanes > 1; k += loop::kLineBytes / byteSize(load.type())) {
+      builder_.prefetch(start + (axis.atom()->extent() + k), loop::Prefetch::Into::L2);
+      if (isLikeResult) builder_.prefetch(resultAt(0, start.offset + k), loop::Prefetch::Into::L2);
+    }
+  }
+}
+
 loop::Address ElementEmitter::addressOf(Scalar load, Index place) {
   const Index offset = resolve(atLane(place, 0));
   if (const auto* start = homeOf<loop::Address>(load)) return *start + offset;
@@ -460,6 +484,7 @@ Value ElementEmitter::emitStage(const ir::Stage& stage, Scalar load) {
         recall(inner, innerExtent);
         ir::Substitution step;
         for (size_t k = 0; k < along.size(); ++k) step.set(along[k], outer[k]);
+        if (along.empty()) prefetchNextRow(body, innerAxis, inner);
         const Variable& total = totals[std::ranges::find(widths, width) - widths.begin()];
         total.set(accumulate(stage.combiner, total.get(), step.set(innerAxis, inner)(body)));
       });

@@ -89,6 +89,7 @@ class ElementEmitter {
   };
 
   loop::Address addressOf(ir::Scalar load, ir::Index place);
+  void prefetchNextRow(ir::Scalar part, ir::Index axis, ir::Index subscript);
   void storeResult(size_t which, ir::Index offset, loop::Value value);
   loop::Value compute(ir::Scalar scalar);
   loop::Value emitArithmetic(ir::Scalar scalar);

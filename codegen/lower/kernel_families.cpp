@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/expr/rebuild.h"
 #include "ir/serial/program.h"
 
 namespace onnx2so::codegen {
@@ -62,15 +63,7 @@ class Abstraction {
       const auto bits = std::bit_cast<uint32_t>(static_cast<float>(scalar.number().real()));
       return bitcast(cast(Scalar::of(symbolFor(bits, UINT32_MAX)), DType::U32), DType::F32);
     }
-    std::vector<Scalar> parts;
-    for (const Scalar argument : scalar.arguments()) parts.push_back((*this)(argument));
-    if (std::ranges::equal(parts, scalar.arguments())) return scalar;
-    if (scalar.kind() == Scalar::Kind::Select) return select(parts[0], parts[1], parts[2]);
-    if (scalar.kind() == Scalar::Kind::Guard) return guard(parts[0], parts[1], parts[2]);
-    if (scalar.is(Arithmetic::Cast)) return cast(parts[0], scalar.type());
-    if (scalar.is(Arithmetic::Bitcast)) return bitcast(parts[0], scalar.type());
-    return parts.size() == 1 ? apply(scalar.op(), parts[0])
-                             : apply(scalar.op(), parts[0], parts[1]);
+    return withArguments(scalar, std::ref(*this));
   }
 
   const KernelForm& form_;

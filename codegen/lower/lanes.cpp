@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/lower/straightener.h"
 #include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
@@ -15,72 +16,15 @@ constexpr int kLaneId = 1 << 15;
 /// Up to this cost, four registers' worth of a body fits in the register file.
 constexpr int64_t kCheapCost = 12;
 
-/// Rewrites an index as it is in a vector that crosses no edge, and gathers the conditions for
-/// that.
-class Straightener {
- public:
-  explicit Straightener(Index lane) : lane_(lane), last_(widthOf(lane) - 1) {}
-
-  std::optional<Index> operator()(Index index) {
-    for (const Term& term : index.terms()) {
-      for (const Atom* atom : term.factors) {
-        if (atom->isVariable() || !Index::of(*atom).dependsOn(lane_)) continue;
-        if (atom->kind == Atom::Kind::Checked) return std::nullopt;
-        const std::optional<Index> a = (*this)(atom->a), b = (*this)(atom->b);
-        const std::optional<Index> both = a && b ? combine(atom->kind, *a, *b) : std::nullopt;
-        if (!both) return std::nullopt;
-        atoms_.emplace_back(Index::of(*atom), *both);
-      }
-    }
-    return substitution()(index);
+/// Whether all lanes are clear of the edges.
+Scalar isClear(const Straightener& straightener) {
+  Scalar all = Scalar::boolean(true);
+  for (const Index condition : straightener.conditions) {
+    const int last = widthOf(laneAmong(condition.variables())) - 1;
+    all = all & nonNegative(min(atLane(condition, 0), atLane(condition, last)));
   }
-
-  Substitution substitution() const {
-    Substitution straight;
-    for (const auto& [atom, value] : atoms_) straight.set(atom, value);
-    return straight;
-  }
-
-  Scalar condition = Scalar::boolean(true);
-
- private:
-  void require(Index value) {
-    condition = condition & nonNegative(min(atLane(value, 0), atLane(value, last_)));
-  }
-
-  /// As a pad by reflection nearly does, and a tiling does not. That saves the division.
-  static bool staysInFirstPeriod(Index dividend, Index period) {
-    const int64_t most = evaluate(dividend, [](const Atom& leaf) {
-      return leaf.kind == Atom::Kind::Symbol ? nominal(Index::of(leaf))
-                                             : nominal(leaf.extent()) - 1;
-    });
-    return most < nominal(period) + nominal(period) / 4;
-  }
-
-  std::optional<Index> combine(Atom::Kind kind, Index a, Index b) {
-    if (!strideOf(a, lane_) || !strideOf(b, lane_)) return std::nullopt;
-    if (kind == Atom::Kind::Min || kind == Atom::Kind::Max) {
-      if (strideOf(a, lane_) != Index(1)) std::swap(a, b);
-      require(kind == Atom::Kind::Min ? b - a : a - b);
-      return a;
-    }
-    const bool divides = kind == Atom::Kind::FloorDiv || kind == Atom::Kind::Mod;
-    // Under a short period most vectors would cross an edge.
-    if (!divides || b.dependsOn(lane_) || strideOf(a, lane_) != Index(1) || nominal(b) < 2 * last_)
-      return std::nullopt;
-    if (staysInFirstPeriod(a, b)) {
-      require(min(a, b - 1 - a));
-      return kind == Atom::Kind::Mod ? a : 0;
-    }
-    const Index rest = mod(atLane(a, 0), b);
-    condition = condition & nonNegative(b - 1 - rest - last_);
-    return kind == Atom::Kind::Mod ? rest + lane_ : floorDiv(atLane(a, 0), b);
-  }
-
-  Index lane_;
-  int64_t last_;
-  std::vector<std::pair<Index, Index>> atoms_;
-};
+  return all;
+}
 
 }  // namespace
 
@@ -114,16 +58,16 @@ std::optional<Scalar> inAllLanes(Scalar condition) {
 
 std::optional<Contiguous> whereContiguous(Index offset) {
   const Index lane = laneAmong(offset.variables());
-  Straightener straighten(lane);
+  Straightener straighten(lane, /*isLane=*/true);
   const std::optional<Index> straight = straighten(offset);
   const std::optional<Index> stride = straight ? strideOf(*straight, lane) : std::nullopt;
   if (!straight || !stride || stride->bounds().low < -1 || stride->bounds().high != 1)
     return std::nullopt;
-  return Contiguous{atLane(*straight, 0) + lane, straighten.condition & nonNegative(*stride - 1)};
+  return Contiguous{atLane(*straight, 0) + lane, isClear(straighten) & nonNegative(*stride - 1)};
 }
 
 std::optional<Straightened> straightened(Scalar scalar) {
-  Straightener straighten(laneAmong(scalar.variables()));
+  Straightener straighten(laneAmong(scalar.variables()), /*isLane=*/true);
   bool isStraight = true;
   forEachPart(scalar, [&](Scalar part) {
     if (part.kind() == Scalar::Kind::NonNegative)
@@ -131,7 +75,7 @@ std::optional<Straightened> straightened(Scalar scalar) {
   });
   const Scalar value = straighten.substitution()(scalar);
   if (!isStraight || value == scalar) return std::nullopt;
-  return Straightened{value, straighten.condition};
+  return Straightened{value, isClear(straighten)};
 }
 
 bool hasGuard(Scalar scalar) {
@@ -169,8 +113,20 @@ std::vector<int> widthsFor(const KernelForm& form, const VectorUnit& vectors, Sc
   forEachPart(scalar, [&](Scalar part) {
     mayStraddle |= part.kind() == Scalar::Kind::Guard && part.argument(0).dependsOn(axis);
   });
-  if (mayStraddle || !loadsWhole(form, scalar, axis, wide)) return {native, 1};
-  return {wide, native, 1};
+  if (mayStraddle || axis.isConstant() || !loadsWhole(form, scalar, axis, wide)) return {native, 1};
+  std::vector<int> widths = widthsToCover(axis.atom()->extent(), native);
+  widths.insert(widths.begin(), wide);
+  return widths;
+}
+
+std::vector<int> widthsToCover(Index extent, int native) {
+  constexpr int kNarrowest = 4;
+  std::vector<int> widths{native};
+  for (int width = native / 2; width >= kNarrowest; width /= 2) {
+    if (mod(extent, 2 * width).constant().value_or(0) >= width) widths.push_back(width);
+  }
+  widths.push_back(1);
+  return widths;
 }
 
 void forEachVector(loop::Builder& builder, Index begin, Index end, Index extent,

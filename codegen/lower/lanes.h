@@ -55,6 +55,9 @@ bool loadsWhole(const ir::KernelForm& form, ir::Scalar scalar, ir::Index axis, i
 std::vector<int> widthsFor(const ir::KernelForm& form, const ir::VectorUnit& vectors,
                            ir::Scalar scalar, ir::Index axis);
 
+/// `native`, those of its halves and quarters that what is left of a known `extent` needs, and 1.
+std::vector<int> widthsToCover(ir::Index extent, int native);
+
 /// Covers [begin, end) within [0, extent) with as many of the widest vectors as fit, then the next,
 /// and so on. `begin` is a multiple of the widest, and so is `end` unless it is `extent`.
 void forEachVector(loop::Builder& builder, ir::Index begin, ir::Index end, ir::Index extent,

@@ -127,7 +127,7 @@ std::span<const CompileOption> compileOptionTable() {
        "target", "target", text(&CompileOptions::target)},
       {Code, {"gpu", "sm_80[,...]", "the GPUs that get machine code (default: sm_80,sm_90)"},
        "gpu", "gpus", list(&CompileOptions::gpus)},
-      {Code, {"precision", "f32|tf32|f16|bf16", "what a GPU may round float32 to (default: f32)"},
+      {Code, {"precision", "f32|tf32|f16|bf16", "what products may round to (default: f32)"},
        "precision", "precision", text(&CompileOptions::precision)},
       {Code, {"opt-level,O", "0..3", "how much to optimise (default: 3)"},
        "opt_level", "opt_level", field(&CompileOptions::level, parseLevel)},

@@ -83,6 +83,21 @@ bool hasOnlyFlips(const ir::Array& found, const ir::Array& expected) {
          std::ranges::all_of(outliers, [](const Outlier& outlier) { return outlier.excess <= 1; });
 }
 
+/// A kernel may round the operands of its products.
+Tolerance toleranceFor(const ir::Operation& op, Tolerance tolerance) {
+  constexpr double kRoundings = 4;
+  const auto* call = op.as<ir::Call>();
+  if (call == nullptr) return tolerance;
+  for (const auto& member : call->callee->body.operations) {
+    const ir::Precision precision = precisionOf(member->attributes);
+    if (precision != ir::Precision::F32) {
+      tolerance.relative =
+          std::max(tolerance.relative.value_or(0), kRoundings * unitRoundoffOf(precision));
+    }
+  }
+  return tolerance;
+}
+
 /// What a kernel of the plan computes.
 struct Source {
   size_t kernel;
@@ -169,7 +184,7 @@ std::optional<Divergence> findDivergence(const Library& library, const ir::Modul
     ir::Array found = readStored(std::move(launches.front().stored), type.tensor(), symbols);
     launches.pop_front();
     if (!first) {
-      const Comparison comparison = compare(found, value, tolerance);
+      const Comparison comparison = compare(found, value, toleranceFor(op, tolerance));
       if (!comparison.agrees() && !hasOnlyFlips(found, value))
         first = {kernel, steps[step], comparison.difference};
     }

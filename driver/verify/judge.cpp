@@ -51,25 +51,24 @@ std::vector<Verdict> Judge::operator()(std::span<const PortValues> runs, const P
   const auto hasOutliers = [](const Verdict& verdict) { return verdict.comparison.mismatches > 0; };
   if (module == nullptr || std::ranges::none_of(verdicts, hasOutliers)) return verdicts;
 
-  const std::vector<LowPrecision> precisions = lowPrecisionOf(*module);
+  const std::vector<LowPrecision> precisions = lowPrecisionOf(*module, precision);
   NoisyRuns noisyRuns(*module, evaluator, runs);
   Noise fineNoise{std::clamp(tolerance.relative.value_or(0), kFineNoise, 0.25),
-                  /*movesCoordinates=*/isAnotherEngine};
-  Noise coarseNoise{fineNoise.relative, isAnotherEngine, /*movesSteps=*/true};
+                  /*movesCoordinates=*/isAnotherEngine, /*movesSteps=*/false, precision};
+  if (isOnGpu) fineNoise.relative = std::max(fineNoise.relative, ir::unitRoundoffOf(precision));
+  Noise coarseNoise{fineNoise.relative, isAnotherEngine, /*movesSteps=*/true, precision};
   std::vector<Suspects> fine;
   std::vector<bool> hasTwoReferences(found.size());
   for (size_t i = 0; i < found.size(); ++i) {
     if (!hasOutliers(verdicts[i])) continue;
-    const LowPrecision precision = tolerance.relative ? LowPrecision() : precisions[i];
-    verdicts[i] = {.kind = Kind::Agrees,
-                   .allowsForQuantisation = precision.hasQuantisedActivations};
-    if (isOnGpu && precision.halfEpsilon > 0) fineNoise.relative = kTf32Noise;
-    hasTwoReferences[i] =
-        precision.any() && isAnotherEngine && areAlike(found[i], noisyRuns.clean()[i]);
-    if (hasTwoReferences[i])
-      coarseNoise.relative = std::max(coarseNoise.relative, precision.halfEpsilon);
+    const LowPrecision low = tolerance.relative ? LowPrecision() : precisions[i];
+    verdicts[i] = {.kind = Kind::Agrees, .allowsForQuantisation = low.hasQuantisedActivations};
+    if (isOnGpu && low.halfEpsilon > 0)
+      fineNoise.relative = std::max(fineNoise.relative, kTf32Noise);
+    hasTwoReferences[i] = low.any() && isAnotherEngine && areAlike(found[i], noisyRuns.clean()[i]);
+    if (hasTwoReferences[i]) coarseNoise.relative = std::max(coarseNoise.relative, low.halfEpsilon);
     fine.emplace_back(i, found[i], hasTwoReferences[i] ? noisyRuns.clean()[i] : expected[i], own);
-    if (precision.hasQuantisedActivations) fine.back().allowAFewToRemain();
+    if (low.hasQuantisedActivations) fine.back().allowAFewToRemain();
   }
 
   const auto settle = [&](std::vector<Suspects>& outputs, const Noise& noise) {

@@ -47,8 +47,10 @@ struct Judge {
   /// A `relative` here sets the noise too, and bounds each error by that share of its tensor's
   /// peak.
   Tolerance tolerance;
-  /// A GPU multiplies in TF32 where the model has 16-bit floats.
+  /// A GPU may store in 16 bits all that lies between its products.
   bool isOnGpu;
+  /// That of the library.
+  ir::Precision precision;
 
   /// A verdict for each output of the last of `runs`, which are the inputs from fresh state on.
   std::vector<Verdict> operator()(std::span<const PortValues> runs, const PortValues& found,

@@ -70,6 +70,12 @@ std::optional<bool> isCompiledFrom(const Library& library, const fs::path& model
          hashOfModel(model, build.value("data_files", std::vector<std::string>()));
 }
 
+ir::Precision precisionOf(const Library& library) {
+  const auto build = nlohmann::json::parse(library.api().manifest(), nullptr, false);
+  const std::string name = build.is_object() ? build.value("precision", "") : "";
+  return ir::precisionNamed(name).value_or(ir::Precision::F32);
+}
+
 std::map<std::string, frontend::Vocabulary> vocabulariesOf(const ImportedModel& model) {
   const std::vector<Port> inputs = signatureOf(model.module).inputs;
   for (size_t input = 0; input < inputs.size(); ++input)

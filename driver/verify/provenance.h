@@ -22,6 +22,9 @@ std::string hashOfModel(const std::filesystem::path& model, std::span<const std:
 /// from. Gives nothing for a library that was compiled from a module.
 std::optional<bool> isCompiledFrom(const Library& library, const std::filesystem::path& model);
 
+/// The `--precision` that it was compiled with.
+ir::Precision precisionOf(const Library& library);
+
 /// Whether it is state that the importer adds for the random operators.
 inline bool drivesRandomOperators(const Port& state) { return state.name.starts_with("onnx2so."); }
 

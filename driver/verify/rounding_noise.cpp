@@ -169,6 +169,7 @@ class NoisyEvaluator final : public Evaluator {
       : inner_(inner),
         relative_(noise.relative),
         movesCoordinates_(noise.movesCoordinates),
+        products_(noise.products),
         seed_(seed) {}
 
   Array evaluate(const Definition& definition, const Shape& shape,
@@ -190,8 +191,10 @@ class NoisyEvaluator final : public Evaluator {
   Array evaluateNamed(const Attributes& operation, const Definition& definition, const Shape& shape,
                       std::span<const Array> inputs) const override {
     std::vector<Array> factors(inputs.begin(), inputs.end());
+    const double error = std::max(errorOfSum(definition),
+                                  unitRoundoffOf(precisionOf(allowing(products_, operation))));
     for (size_t k = 0; relative_ > 0 && k < factors.size(); ++k) {
-      factors[k] = perturbed(inputs[k], errorOfSum(definition), seed_);
+      factors[k] = perturbed(inputs[k], error, seed_);
       if (isNearlyAllMoved(inputs[k], factors[k])) break;
     }
     return inner_.evaluateNamed(operation, definition, shape, factors);
@@ -221,6 +224,7 @@ class NoisyEvaluator final : public Evaluator {
   const Evaluator& inner_;
   double relative_;
   bool movesCoordinates_;
+  Precision products_;
   uint64_t seed_;
 };
 

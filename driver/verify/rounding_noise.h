@@ -29,6 +29,8 @@ struct Noise {
   bool movesCoordinates = false;
   /// Whether a quantised activation may also be off by one step.
   bool movesSteps = false;
+  /// What all matmuls and convolutions may round their operands to, besides what each allows.
+  ir::Precision products = ir::Precision::F32;
 };
 
 /// Interprets a model as it is, and then as often as is wanted with noise.

@@ -260,6 +260,57 @@ Tensor takePadding(Tensor x, std::vector<ir::WindowAxis>& window) {
   return padded;
 }
 
+/// Whether each position is reached by equally many taps, few of those lie in the padding, and the
+/// channels of all phases fill more than half of a wide vector.
+bool suitsPhases(Tensor filters, const std::vector<Overlap>& overlaps) {
+  double growth = 1;
+  Index columns = filters.dim(1);
+  for (const Overlap& overlap : overlaps) {
+    if (overlap.axis.dilation != 1 || !overlap.taps.isConstant() || overlap.taps == 0 ||
+        mod(overlap.taps, overlap.axis.stride) != 0)
+      return false;
+    columns = columns * overlap.axis.stride;
+    const auto size = static_cast<double>(std::max<int64_t>(nominal(overlap.size), 1));
+    growth *= static_cast<double>(nominal(ceilDiv(overlap.outputSize, overlap.axis.stride))) / size;
+  }
+  return growth <= 1.25 && nominal(columns) > 8 && isKnownFinite(filters.value());
+}
+
+/// The positions that are equal modulo the stride, a phase, meet the same taps. So each phase is an
+/// ordinary convolution, and they are computed as one whose channels are ordered by phase.
+Tensor convolveByPhases(Tensor x, Tensor filters, const std::vector<Overlap>& overlaps) {
+  Shape strides, counts, skipped, shape{x.dim(0), filters.dim(1)};
+  std::vector<ir::WindowAxis> window;
+  for (const Overlap& overlap : overlaps) {
+    const auto& [size, taps, outputSize, axis] = overlap;
+    strides.push_back(axis.stride);
+    counts.push_back(overlap.count());
+    skipped.push_back(min(overlap.source(0, 0), counts.back() - 1));
+    shape.push_back(outputSize);
+    window.push_back({.padBefore = counts.back() - 1 - skipped.back(),
+                      .padAfter = max(overlap.source(max(outputSize, 1) - 1, 0) + 1 - size, 0)});
+  }
+  const Index outputs = filters.dim(1), phases = ir::product(strides);
+  const Tensor byPhase =
+      view(filters, join({strides, {outputs, filters.dim(0)}, counts}), [&](const Point& out) {
+        const size_t rank = overlaps.size();
+        Point source{out[rank + 1], out[rank]};
+        for (size_t k = 0; k < rank; ++k)
+          source.push_back(out[k] + (counts[k] - 1 - out[rank + 2 + k]) * strides[k]);
+        return source;
+      });
+  const Tensor all =
+      conv(x, reshape(byPhase, join({{phases * outputs, filters.dim(0)}, counts})), window, 1);
+  return view(all, shape, [&](Point out) {
+    Point phase;
+    for (size_t k = 0; k < overlaps.size(); ++k) {
+      phase.push_back(overlaps[k].tap(out[2 + k], 0));
+      out[2 + k] = overlaps[k].source(out[2 + k], 0) - skipped[k];
+    }
+    return with(out, 1, linearize(phase, strides) * outputs + out[1]);
+  });
+}
+
 constexpr Operator kOperators[] = {
     {"CausalConvWithState", Since{27}, importCausalConvWithState},
     {"Col2Im", Since{18}, importCol2Im},
@@ -278,8 +329,9 @@ Tensor convolve(OnnxNode& node, Tensor x, Tensor filters) {
   return conv(x, filters, std::move(window), groups);
 }
 
-/// A 1x1 convolution gives each input position's contribution through every tap, in channels that
-/// are ordered by group, tap and output channel. The contributions that overlap are then added.
+/// In general, a 1x1 convolution gives each input position's contribution through every tap, in
+/// channels that are ordered by group, tap and output channel. The contributions that overlap are
+/// then added.
 Tensor convolveTransposed(OnnxNode& node, Tensor x, Tensor filters,
                           std::vector<ir::WindowAxis> window) {
   const Shape taps = tapsOf(node, filters);
@@ -289,17 +341,19 @@ Tensor convolveTransposed(OnnxNode& node, Tensor x, Tensor filters,
   node.builder().requireEqual(filters.dim(0), x.dim(1), error);
   node.builder().requireEqual(inputs * groups, x.dim(1), error);
 
+  const Shape sizes = spreadSizes(node, x, taps, window);
+  std::vector<Overlap> overlaps;
+  for (int k = 0; k < std::ssize(taps); ++k) {
+    overlaps.push_back({x.dim(2 + k), taps[k], sizes[k], window[k]});
+  }
+  if (groups == 1 && suitsPhases(filters, overlaps)) return convolveByPhases(x, filters, overlaps);
+
   const Index tapCount = ir::product(taps);
   const Tensor pointwise =
       reshape(transpose(reshape(filters, {groups, inputs, outputs, tapCount}), {0, 3, 2, 1}),
               join({{tapCount * outputs * groups, inputs}, Shape(taps.size(), 1)}));
   const Tensor parts = conv(x, pointwise, std::vector<ir::WindowAxis>(taps.size()), groups);
 
-  const Shape sizes = spreadSizes(node, x, taps, window);
-  std::vector<Overlap> overlaps;
-  for (int k = 0; k < std::ssize(taps); ++k) {
-    overlaps.push_back({x.dim(2 + k), taps[k], sizes[k], window[k]});
-  }
   const auto part = [&](const Point& out, Index tap, const Point& source) {
     const Index group = groups == 1 ? 0 : floorDiv(out[1], outputs);
     return parts(join({{out[0], (group * (tapCount - 1) + tap) * outputs + out[1]}, source}));

@@ -8,6 +8,7 @@
 #include "ir/error.h"
 #include "ir/expr/substitution.h"
 #include "ir/serial/program.h"
+#include "ir/sublayout.h"
 
 namespace onnx2so::ir {
 namespace {
@@ -100,7 +101,7 @@ Scalar loadOfStage(const KernelForm& form, Point subscripts) {
 
 /// Fills in the epilogue, if it takes the stage's elements in the order in which they are stored.
 bool viewPlainEpilogue(const KernelForm& form, TiledForm& tiled) {
-  const TensorType &type = tiled.stage->type, &result = form.result();
+  const TensorType type = withoutGaps(tiled.stage->type), result = withoutGaps(form.result());
   const Index resultOffset = result.offsetOf(axesOf(result.shape));
   const auto isInOrder = [&](const Point& place) { return type.offsetOf(place) == resultOffset; };
   if (result.elementCount() != type.elementCount() || !readsStageOnlyAt(form, isInOrder)) {
@@ -110,8 +111,10 @@ bool viewPlainEpilogue(const KernelForm& form, TiledForm& tiled) {
   tiled.offset = type.offsetOf(axes);
   tiled.accumulators = {loadOfStage(form, axes)};
   const bool isAlike = result.shape == type.shape && resultOffset == tiled.offset;
+  const Point ofResult = isAlike ? axes : pointAtOffset(result, tiled.offset);
+  if (result != form.result()) tiled.offset = form.result().offsetOf(ofResult);
   Substitution alongStage;
-  alongStage.setAxes(isAlike ? axes : pointAtOffset(result, tiled.offset));
+  alongStage.setAxes(ofResult);
   alongStage.setLoads([&](Scalar load, Point moved) {
     if (form.stageOf(load) != nullptr) return tiled.accumulators[0];
     return Scalar::load(load.operand(), load.type(), std::move(moved));

@@ -168,6 +168,26 @@ SerialProgram substitute(const SerialProgram& program, Substitution& substitutio
   return result;
 }
 
+std::optional<Scalar> initialCopyOf(const SerialProgram& program,
+                                    std::span<const TensorType> tensors) {
+  if (program.results.size() != 1 || program.body.empty()) return std::nullopt;
+  const auto* loop = std::get_if<serial::For>(&program.body[0].kind);
+  const auto* store = loop != nullptr && loop->body.size() == 1
+                          ? std::get_if<serial::Store>(&loop->body[0].kind)
+                          : nullptr;
+  if (store == nullptr || store->value.kind() != Scalar::Kind::Load) return std::nullopt;
+  const auto [target, source] = *store;
+  const auto result = std::ssize(tensors) - std::ssize(program.locals) - 1;
+  if (target.operand() != result || source.operand() >= result ||
+      tensors[source.operand()] != program.results[0] || source.subscripts() != target.subscripts())
+    return std::nullopt;
+  int64_t reads = 0;
+  forEachExpression(program, [&](Scalar expression, const Shape&) {
+    reads += std::ranges::count(loadsOf(expression), source.operand(), &Scalar::operand);
+  });
+  return reads == 1 ? std::optional(source) : std::nullopt;
+}
+
 Index workPerPoint(const SerialProgram& program, int64_t limit) {
   return workOf(program.body, limit);
 }

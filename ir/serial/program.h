@@ -100,6 +100,12 @@ void forEachExpression(const SerialProgram& program,
 
 SerialProgram substitute(const SerialProgram& program, Substitution& substitution);
 
+/// If the program's one result begins as a copy of an operand that it reads nowhere else, as a
+/// scatter's does: the load of that operand. The result may then lie over it, and the first
+/// statement be left out. `tensors` are those that the loads number.
+std::optional<Scalar> initialCopyOf(const SerialProgram& program,
+                                    std::span<const TensorType> tensors);
+
 /// A guess at how many operations one point of the grid does, or `limit` if that is less.
 Index workPerPoint(const SerialProgram& program, int64_t limit);
 

@@ -22,6 +22,10 @@ constexpr Instruction kX86[] = {
     {"pmaddubsw",  U8,  I8,  I32, {1, 0, 4}, 1.7,  Saturating, "+avx2"},
     {"vpdpbusd",   U8,  I8,  I32, {1, 0, 4}, 4,    Fused,      "+avxvnni",              "llvm.x86.avx512.vpdpbusd.{}"},
     {"vpdpbusd",   U8,  I8,  I32, {1, 0, 4}, 4,    Fused,      "+avx512vnni,+avx512vl", "llvm.x86.avx512.vpdpbusd.{}"},
+    {"pmaddwd",    I8,  U8,  I32, {1, 0, 4}, 0.9,  Widened},
+    {"pmaddubsw",  I8,  U8,  I32, {1, 0, 4}, 1.7,  Saturating, "+avx2"},
+    {"vpdpbusd",   I8,  U8,  I32, {1, 0, 4}, 4,    Fused,      "+avxvnni",              "llvm.x86.avx512.vpdpbusd.{}"},
+    {"vpdpbusd",   I8,  U8,  I32, {1, 0, 4}, 4,    Fused,      "+avx512vnni,+avx512vl", "llvm.x86.avx512.vpdpbusd.{}"},
 };
 
 constexpr Instruction kAArch64[] = {
@@ -52,7 +56,7 @@ constexpr auto kRowsOf = [] {
 }();
 
 bool suits(const Instruction& row, const Multiplication& wanted) {
-  const auto& [left, right, sum, depth, precision, mayPad] = wanted;
+  const auto& [left, right, sum, depth, precision, mayPad, mayStage] = wanted;
   if (row.left != left || row.right != right || row.sum != sum ||
       !satisfies(row.accuracy, precision)) {
     return false;

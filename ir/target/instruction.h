@@ -39,8 +39,11 @@ struct Instruction {
     /// Each float is split into a TF32 and its remainder, and three of the four products are added.
     /// An infinity has a NaN for its remainder, so a result that is not finite is computed again.
     Split,
+    /// One instruction takes kTiledSteps steps, on tile registers that are loaded from memory. The
+    /// depth of the sum must be constant.
+    Tiled,
   };
-  static constexpr int kCheckedDepth = 32;
+  static constexpr int kCheckedDepth = 32, kTiledSteps = 16;
 
   std::string_view name;
   DType left, right, sum;
@@ -76,6 +79,8 @@ struct Multiplication {
   Precision precision = Precision::F32;
   /// Whether the depth may be padded with zeros to fill an instruction's tile.
   bool mayPad = false;
+  /// Whether the kernel will put the left operand into rows of scratch, as a Tiled method needs.
+  bool mayStage = false;
 };
 
 /// The first among the fastest of `available` that can do it. If none can, it is the plain

@@ -1,6 +1,7 @@
 #include "optimizer/analysis/dataflow.h"
 
 #include <unordered_set>
+#include "ir/sublayout.h"
 
 namespace onnx2so::analysis {
 
@@ -52,7 +53,7 @@ void Dataflow::markEscaping(const std::vector<Value>& values) {
 
 bool readsInOrder(const TensorType& reader, const TensorType& source, const Point& subscripts) {
   return reader.elementCount() == source.elementCount() &&
-         reader.offsetOf(axesOf(reader.shape)) == source.offsetOf(subscripts);
+         withoutGaps(reader).offsetOf(axesOf(reader.shape)) == source.offsetOf(subscripts);
 }
 
 }  // namespace onnx2so::analysis

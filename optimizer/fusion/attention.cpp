@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/kernel/kind.h"
+#include "optimizer/fusion/cheap_maps.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -14,7 +15,8 @@ constexpr size_t kMaxMembers = 32;
 
 /// A matmul by constants has a better schedule of its own.
 bool multipliesActivations(const Operation& op) {
-  return op.is<Matmul>() && isFloat(op.tensorType().element) && !op.operands[1]->is<Constant>();
+  return op.is<Matmul>() && isFloat(op.tensorType().element) && !op.operands[1]->is<Constant>() &&
+         !decodesConstants(*op.operands[1]);
 }
 
 /// Otherwise the inlined maps of a chain could grow exponentially.

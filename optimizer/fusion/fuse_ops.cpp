@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "ir/kernel/concat_parts.h"
 #include "ir/rewrite/regions.h"
 #include "optimizer/analysis/growth.h"
 #include "optimizer/fusion/partition.h"
@@ -10,7 +11,8 @@ namespace onnx2so::transform {
 
 Pass fuseOps() {
   return {"FuseOps", [](const ir::Module& module, const PassContext& context) {
-            const std::unordered_set<ir::Value> appends = analysis::appendsOf(module);
+            std::unordered_set<ir::Value> appends = analysis::appendsOf(module);
+            if (context.target.gpus.empty()) appends.merge(concatsInPlace(*module.main));
             std::vector<Group> groups;
             std::vector<ir::Remark> remarks;
             forEachRegion(*module.main, [&](const ir::Region& region) {

@@ -45,6 +45,7 @@
 #include "ir/expr/substitution.h"
 #include "ir/kernel/anchor.h"
 #include "ir/kernel/gates.h"
+#include "ir/serial/program.h"
 #include "optimizer/analysis/dataflow.h"
 #include "optimizer/fusion/access_costs.h"
 #include "optimizer/fusion/attention.h"
@@ -359,6 +360,10 @@ class Partitioner {
     if (isInterpolation(definition) && !type.layout.isRowMajor() &&
         std::ranges::any_of(accesses, isOutOfOrder))
       return true;
+    // Only a loop in a stencil's own order can peel its borders.
+    if (op->is<Map>() && guardedLoads(definition.body).size() > 1 &&
+        std::ranges::any_of(accesses, isOutOfOrder))
+      return true;
     return draft.row && accesses.size() > 1 &&
            (gathersLanes(type, definition) || dividesForGuard(definition, accesses[0].subscripts));
   }
@@ -503,7 +508,12 @@ std::vector<Group> partitionForFusion(const Region& region,
                                       const Target& target, std::vector<Remark>& remarks) {
   std::vector<Group> groups = Partitioner(region, leftOut, target).run(remarks);
   for (const auto& op : region.operations) {
-    if (op->is<Serial>()) groups.push_back({{op.get()}});
+    if (!op->is<Serial>()) continue;
+    groups.push_back({{op.get()}});
+    const auto copied = initialCopyOf(*op->as<Serial>()->program, tensorsOf(*op));
+    const Value source = copied ? op->operands[copied->operand()] : nullptr;
+    if (target.gpus.empty() && std::ranges::count(op->operands, source) == 1)
+      groups.back().overwritable = {source};
   }
   return groups;
 }

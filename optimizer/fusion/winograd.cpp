@@ -6,6 +6,7 @@
 #include "ir/kernel/anchor.h"
 #include "ir/kernel/kind.h"
 #include "ir/target/cost_model.h"
+#include "optimizer/fusion/cheap_maps.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -22,9 +23,12 @@ const Dataflow::Node* onlyReaderOf(const Dataflow& flow, const Dataflow::Node& n
 }
 
 bool isWorthFusing(const Operation& matmul, const Target& target) {
-  const TensorType &weights = matmul.operands[1]->tensorType(), &result = matmul.tensorType();
-  const bool isPacked = matmul.operands[1]->is<Constant>() && !weights.layout.isRowMajor();
-  return isPacked && staysInCache(target, weights.storedBytes()) &&
+  const TensorType& result = matmul.tensorType();
+  // Scaled weights are a map of their codes, and of smaller constants.
+  const Value given = matmul.operands[1];
+  const Value weights = decodesConstants(*given) ? given->operands[0] : given;
+  const bool isPacked = weights->is<Constant>() && !weights->tensorType().layout.isRowMajor();
+  return isPacked && staysInCache(target, weights->tensorType().storedBytes()) &&
          !provablyLessEqual(result.shape[result.rank() - 2], kFewestRows - 1);
 }
 

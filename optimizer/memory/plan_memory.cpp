@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/kernel/concat_parts.h"
 #include "ir/kernel/memory_plan.h"
 #include "ir/model/interface.h"
+#include "ir/sublayout.h"
 #include "ir/symbols.h"
 #include "optimizer/analysis/first_order.h"
 #include "optimizer/analysis/growth.h"
@@ -54,6 +56,11 @@ class Planner {
                                               : Place{Place::Kind::Output, i});
     }
     placeGrowingState();
+    // In the order of the function, so that the plan is always the same.
+    const std::unordered_set<ir::Value> inPlace = concatsInPlace(*module_.main);
+    ir::forEachOperation(body, [&](const ir::Operation& op) {
+      if (inPlace.contains(&op)) placeWithParts(op);
+    });
     placeRegion(body, plan_.outputs);
 
     for (const std::vector<int>& tensors : liveness_.tensorsOf) {
@@ -102,6 +109,17 @@ class Planner {
         if (inPlace_) placeTails(*concat, plan_.outputs[result]);
       }
     }
+  }
+
+  void placeWithParts(const ir::Operation& concat) {
+    Lifetime all = liveness_.tensors[tensorOf(&concat)].lifetime;
+    for (const ir::Value part : concat.operands) {
+      const auto [first, last] = liveness_.tensors[tensorOf(part)].lifetime;
+      all = {std::min(all.first, first), std::max(all.last, last)};
+    }
+    const Place place = newPlace(concat.tensorType(), all);
+    places_[tensorOf(&concat)] = place;
+    for (const ir::Value part : concat.operands) places_[tensorOf(part)] = place;
   }
 
   /// On a GPU a copy is a launch, so its kernels write what they add to state in place.
@@ -153,12 +171,30 @@ class Planner {
       places_[tensorOf(parameters[i].get())] = places[i];
       const std::vector<ir::Value> growth = analysis::growthOf(loop, static_cast<int>(i));
       for (const ir::Value tensor : growth) places_[tensorOf(tensor)] = places[i];
-      // What grows, or is handed on as it is, stays where it is.
+      for (const int tensor : updatesOf(loop, i)) places_[tensor] = places[i];
+      // What grows, is updated in place, or is handed on as it is, stays where it is.
       if (places_[tensorOf(loop.regions.front().results[i])] == places[i]) continue;
       places[i] = newPlace(parameters[i]->tensorType(), liveness_.spanOf[loop.id]);
     }
     for (int row = firstRow; Place& stack : places.subspan(parameters.size()))
       stack = {Place::Kind::Row, row++};
+  }
+
+  /// The tensors through which a carried value becomes its next one, if each may be written over
+  /// the one before.
+  std::vector<int> updatesOf(const ir::Operation& loop, size_t carried) const {
+    const ir::Region& body = loop.regions.front();
+    const int first = tensorOf(body.parameters[carried].get());
+    if (hasGpu_ || needsHeap(*liveness_.tensors[first].type)) return {};
+    std::vector<int> chain;
+    for (int tensor = tensorOf(body.results[carried]); tensor != first;) {
+      const std::vector<int> earlier = overwritableBy(liveness_.tensors[tensor]);
+      if (earlier.empty() || places_[tensor] || liveness_.tensors[tensor].region != &body)
+        return {};
+      chain.push_back(tensor);
+      tensor = std::ranges::count(earlier, first) > 0 ? first : earlier.front();
+    }
+    return chain;
   }
 
   /// A stack that gets the next value of `carried` too, so that the next iteration can read its
@@ -182,35 +218,45 @@ class Planner {
       hostLifetimes_.push_back(result.lifetime);
       return {Place::Kind::Host, static_cast<int>(hostLifetimes_.size()) - 1};
     }
-    if (inPlace_ && call != nullptr && op.type.isTensor()) {
-      for (const int parameter : call->callee->overwritable) {
-        const int operand = tensorOf(op.operands[parameter]);
-        if (!mayTakeOver(result, operand)) continue;
-        lifetimes_[places_[operand]->index].last = result.lifetime.last;
-        return *places_[operand];
-      }
+    for (const int operand : overwritableBy(result)) {
+      if (!ownsBuffer(operand)) continue;
+      lifetimes_[places_[operand]->index].last = result.lifetime.last;
+      return *places_[operand];
     }
     return newPlace(*result.type, result.lifetime);
   }
 
-  /// A loop's parameter is left alone, because its buffer belongs to the loop.
-  bool mayTakeOver(const analysis::Liveness::Tensor& result, int operand) const {
-    const analysis::Liveness::Tensor& old = liveness_.tensors[operand];
-    const Place place = *places_[operand];
-    if (place.kind != Place::Kind::Buffer || old.producer->is<ir::Parameter>() ||
-        old.region != result.region || old.lifetime.last != result.lifetime.first ||
-        sizes_[place.index] != result.type->storedBytes() ||
-        sharedSteps_.contains(result.lifetime.first)) {
-      return false;
-    }
+  /// The buffer of a loop's parameter, and of its updates, belongs to the loop. A concat shares one
+  /// with its parts.
+  bool ownsBuffer(int tensor) const {
+    const Place place = *places_[tensor];
+    const analysis::Liveness::Tensor& owner = liveness_.tensors[tensor];
+    return place.kind == Place::Kind::Buffer && !owner.producer->is<ir::Parameter>() &&
+           !owner.producer->is<ir::Concat>() && *owner.type == withoutGaps(*owner.type) &&
+           sizes_[place.index] == owner.type->storedBytes() &&
+           lifetimes_[place.index].last == owner.lifetime.last;
+  }
+
+  /// The operands that die at the kernel of `result`, and that it may write that over.
+  std::vector<int> overwritableBy(const analysis::Liveness::Tensor& result) const {
+    const ir::Operation& op = *result.producer;
+    const auto* call = op.as<ir::Call>();
+    if (!inPlace_ || call == nullptr || liveness_.tensorsOf[op.id].size() != 1 ||
+        sharedSteps_.contains(result.lifetime.first))
+      return {};
+    const std::vector<int>& allowed = call->callee->overwritable;
+    std::vector<int> operands;
+    for (const int parameter : allowed) operands.push_back(tensorOf(op.operands[parameter]));
+    std::erase_if(operands, [&](int operand) {
+      const analysis::Liveness::Tensor& old = liveness_.tensors[operand];
+      return old.region != result.region || old.lifetime.last != result.lifetime.first ||
+             old.type->storedBytes() != result.type->storedBytes();
+    });
     // The kernel may also read the same tensor, in another order, through another parameter.
-    const ir::Operation& call = *result.producer;
-    const std::vector<int>& overwritable = call.as<ir::Call>()->callee->overwritable;
-    for (int i = 0; i < std::ssize(call.operands); ++i) {
-      const bool same = tensorOf(call.operands[i]) == operand;
-      if (same && std::ranges::find(overwritable, i) == overwritable.end()) return false;
+    for (int i = 0; i < std::ssize(op.operands) && !operands.empty(); ++i) {
+      if (std::ranges::count(allowed, i) == 0) std::erase(operands, tensorOf(op.operands[i]));
     }
-    return true;
+    return operands;
   }
 
   /// Orders the buffers in the arena, and numbers them from the bottom up.

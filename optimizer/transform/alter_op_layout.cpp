@@ -5,9 +5,11 @@
 #include "ir/definition.h"
 #include "ir/expr/substitution.h"
 #include "ir/kernel/anchor.h"
+#include "ir/rewrite/regions.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/tensor_ops.h"
 #include "optimizer/analysis/boundaries.h"
+#include "optimizer/analysis/dataflow.h"
 #include "optimizer/analysis/growth.h"
 #include "optimizer/passes.h"
 
@@ -103,6 +105,7 @@ std::optional<Channels> sampledChannelsOf(const Operation& op, const Definition&
   }
   const Value image = definition.inputs[sample->operand()];
   const bool paysForCopy =
+      image->is<Constant>() ||
       samples * nominal(type.elementCount()) >= 2 * nominal(image->tensorType().elementCount());
   return samples > 1 && paysForCopy ? std::optional(Channels{sample->operand(), 1}) : std::nullopt;
 }
@@ -127,6 +130,8 @@ std::optional<Channels> channelsOf(const Operation& op, const Definition& defini
 /// A copy of `value` that is stored in `order`.
 Value reordered(Builder& builder, Value value, const Order& order) {
   const TensorType& type = value->tensorType();
+  if (value->is<Constant>())
+    return builder.add(value->attributes, {}, Layout::permuted(type.shape, order));
   return builder.add(Map{type.shape, Scalar::load(0, type.element, axesOf(type.shape))}, {value},
                      Layout::permuted(type.shape, order));
 }
@@ -158,6 +163,63 @@ Value joinAlongFirst(Rewriter& rewriter, const Operation& op, bool mustBeRowMajo
   return rewriter.builder().map(type.shape, element, layout).value();
 }
 
+/// The values that leave their region in the order in which they are, perhaps through maps, and
+/// that no tiled kernel reads on the way.
+std::unordered_set<Value> leavingInOrder(const Function& function) {
+  std::unordered_set<Value> leaving;
+  forEachRegion(function, [&](const Region& region) {
+    const analysis::Dataflow flow(region);
+    for (auto node = flow.nodes().rbegin(); node != flow.nodes().rend(); ++node) {
+      bool leaves = node->escapes.has_value(), meetsTiles = false;
+      for (const int place : node->readers) {
+        const auto& [reader, definition, readers, escapes] = flow.nodes()[place];
+        const auto isInOrder = [&](Scalar load) {
+          return definition.inputs[load.operand()] == node->op &&
+                 analysis::readsInOrder(reader->tensorType(), node->op->tensorType(),
+                                        load.subscripts());
+        };
+        meetsTiles |= isTiled(anchorOf(*reader));
+        leaves |=
+            leaving.contains(reader) && std::ranges::any_of(loadsOf(definition.body), isInOrder);
+      }
+      if (leaves && !meetsTiles) leaving.insert(node->op);
+    }
+  });
+  return leaving;
+}
+
+/// Whether the lines of an image fill the widest register tiles. A signal of unknown length is
+/// taken to be long.
+bool fillsTiles(const Shape& image) {
+  constexpr int64_t kTile = 4 * Target::kPanelWidth;
+  const Index length = image.back();
+  return length.isConstant() ? mod(-length, kTile).value() * 8 <= length.value()
+                             : image.size() == 3;
+}
+
+/// Whether a CPU's convolution had better keep the pixels last. It then copies each window of its
+/// input, and is spared the transposition of its input and its result, and any idle lanes.
+bool suitsPixelsLast(const Operation& op, Value input, bool leavesInOrder) {
+  const auto* conv = op.as<Conv>();
+  const Shape& filters = op.operands[1]->tensorType().shape;
+  const TensorType& type = op.tensorType();
+  if (conv->groups != 1 || !isFloat(type.element) || filters[0] == 1 ||
+      !input->tensorType().layout.isRowMajor() || !op.operands[1]->is<Constant>() ||
+      !fillsTiles(type.shape))
+    return false;
+  // These are for each pixel, in the time that it takes to copy an element.
+  constexpr int64_t kTransposed = 3, kGathered = 6, kProductsPerCopy = 4;
+  const int64_t outputs = nominal(filters[0]),
+                depth = nominal(product(std::span(filters).subspan(1)));
+  const int64_t idle = nominal(mod(-filters[0], Target::kPanelWidth));
+  const int64_t ofChannelsLast = kTransposed * ((needsCopy(input, 1) ? nominal(filters[1]) : 0) +
+                                                (leavesInOrder ? outputs : 0)) +
+                                 idle * depth / kProductsPerCopy;
+  return depth * (conv->window.back().stride == 1 ? 1 : kGathered) +
+             (leavesInOrder ? 0 : kTransposed * outputs) <
+         ofChannelsLast;
+}
+
 /// A tiled kernel runs in the layout that suits it, with a copy on either side if need be.
 Value chooseLayout(Rewriter& rewriter, const Operation& op, bool mustBeRowMajor) {
   const std::optional<Definition> definition = definitionOf(op);
@@ -181,10 +243,14 @@ Value chooseLayout(Rewriter& rewriter, const Operation& op, bool mustBeRowMajor)
 }  // namespace
 
 Pass alterOpLayout() {
-  return {"AlterOpLayout", [](const Module& module, const PassContext&) {
+  return {"AlterOpLayout", [](const Module& module, const PassContext& context) {
             const std::unordered_set<Value> fixed =
                 analysis::boundaryValues(*module.main, module.main->body.results);
-            const auto choose = [&](Rewriter& rewriter, const Operation& op) {
+            const std::unordered_set<Value> leaving = leavingInOrder(*module.main);
+            const auto choose = [&](Rewriter& rewriter, const Operation& op) -> Value {
+              if (op.is<Conv>() && context.target.gpus.empty() &&
+                  suitsPixelsLast(op, rewriter[op.operands[0]], leaving.contains(&op)))
+                return nullptr;
               return chooseLayout(rewriter, op, fixed.contains(&op));
             };
             return module.withMain(rewrite(*module.main, choose));

@@ -18,6 +18,7 @@
 #include "ir/tensor_ops.h"
 #include "optimizer/analysis/quantized_operand.h"
 #include "optimizer/passes.h"
+#include "optimizer/transform/merge_groups.h"
 
 namespace onnx2so::transform {
 namespace {
@@ -134,7 +135,8 @@ const Instruction& instructionFor(const Target& target, Index depth, bool takesB
 }
 
 std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& target) {
-  if (anchorOf(op) != Anchor::Contraction) return std::nullopt;
+  const bool mergesGroups = op.is<Conv>() && target.gpus.empty() && groupsPerPanel(op) > 1;
+  if (anchorOf(op) != Anchor::Contraction && !mergesGroups) return std::nullopt;
   const DType type = op.tensorType().element;
   const auto hasType = [&](Value operand) { return operand->tensorType().element == type; };
   if ((type != DType::I32 && type != DType::F32) || !std::ranges::all_of(op.operands, hasType))
@@ -182,13 +184,15 @@ class Multiplier {
   };
   using Retypings = std::unordered_map<Value, Retyped>;
 
-  Multiplier(Rewriter& rewriter, const Operation& op, IntegerMatmul matmul, const Target& target)
+  Multiplier(Rewriter& rewriter, const Operation& op, IntegerMatmul matmul,
+             const PassContext& context)
       : rewriter_(rewriter),
+        evaluator_(*context.evaluator),
         op_(op),
         input_(std::move(matmul.input)),
         weights_(std::move(matmul.weights)) {
     const auto* conv = op.as<Conv>();
-    if (!target.gpus.empty() || (conv != nullptr && conv->groups > 1)) return;
+    if (!context.target.gpus.empty() || (conv != nullptr && conv->groups > 1)) return;
     extraDepth_ = mod(-input_.shape[input_.depthAxis], matmul.instruction->tile.depth);
   }
 
@@ -262,8 +266,11 @@ class Multiplier {
       attributes = conv;
     }
     const Scalar zero = cast(renewed(input_, input_.zeroLeft()), x.element());
-    return builder().tensor(
-        builder().add(attributes, {embedded(x, shape, start, zero).value(), w.value()}));
+    x = embedded(x, shape, start, zero);
+    if (anchorOf(op_) != Anchor::Contraction)
+      return convolveMergingGroups(std::get<Conv>(attributes), x, w, groupsPerPanel(op_),
+                                   evaluator_);
+    return builder().tensor(builder().add(attributes, {x.value(), w.value()}));
   }
 
   /// The shape of the result, with 1 for each axis but those of `factor` that are `wanted`.
@@ -291,6 +298,7 @@ class Multiplier {
   }
 
   Rewriter& rewriter_;
+  const Evaluator& evaluator_;
   const Operation& op_;
   Factor input_, weights_;
   /// Fills the last lane of the sum.
@@ -350,7 +358,7 @@ Pass useIntegerProducts() {
               if (retypings.contains(&op)) return retype(rewriter, op, retypings.at(&op));
               const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, context.target);
               if (!matmul) return readRetyped(rewriter, op, retypings);
-              return Multiplier(rewriter, op, *matmul, context.target).run(retypings);
+              return Multiplier(rewriter, op, *matmul, context).run(retypings);
             };
             return module.withMain(rewrite(*module.main, rule));
           }};

@@ -9,9 +9,9 @@ namespace {
 
 using namespace ir;
 
-constexpr int64_t kMostFilters = 4;
+constexpr int64_t kMostFilters = 12;
 /// With fewer channels, adding up the taps would cost as much as the matmul saves.
-constexpr int64_t kFewestChannels = 16;
+constexpr int64_t kFewestChannels = 16, kChannelsPerFilter = 4;
 /// The sum of the taps is unrolled.
 constexpr int64_t kMostTaps = 49;
 
@@ -24,7 +24,8 @@ bool isNarrow(const Operation& op) {
   const auto isReal = [](Value value) { return value->tensorType().element == DType::F32; };
   const auto isDense = [](const WindowAxis& axis) { return axis.stride == 1; };
   const int64_t count = filters->value.count();
-  return count > 0 && dims[0] <= kMostFilters && dims[1] >= kFewestChannels &&
+  return count > 0 && dims[0] <= kMostFilters &&
+         dims[1] >= std::max(kFewestChannels, dims[0] * kChannelsPerFilter) &&
          count <= dims[0] * dims[1] * kMostTaps && isReal(&op) &&
          std::ranges::all_of(op.operands, isReal) && std::ranges::all_of(conv->window, isDense) &&
          isFinite(filters->value);

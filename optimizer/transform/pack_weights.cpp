@@ -3,6 +3,8 @@
 #include "ir/definition.h"
 #include "ir/expr/substitution.h"
 #include "ir/kernel/anchor.h"
+#include "ir/kernel/pixels_last.h"
+#include "ir/kernel/scaled_weights.h"
 #include "ir/rewrite/rewriter.h"
 #include "optimizer/analysis/decoding.h"
 #include "optimizer/passes.h"
@@ -104,14 +106,20 @@ std::optional<Walk> walkThrough(const Point& subscripts, const Point& axes, cons
 /// A contraction decodes each panel as it comes to it, so it is the constants that are packed. For
 /// any other kernel the weights are decoded beforehand, into its layout.
 Value packDecoded(Builder& builder, const Operation& op, const Shape& shape, const Walk& walk,
-                  Definition decoding) {
+                  Definition decoding, const Target& target) {
   if (anchorOf(op) != Anchor::Contraction) {
     return builder.add(Map{shape, decoding.body}, decoding.inputs,
                        layoutOfWeights(op, shape, walk));
   }
+  const Point axes = axesOf(shape);
+  Point along;
+  for (const int axis : walk.inner) along.push_back(axes[axis]);
+  const std::optional<ScaledWeights> scaled =
+      scaledWeightsOf(decoding.body, along, axes[walk.column], precisionOf(op.attributes), target);
   for (const Scalar load : loadsOf(decoding.body)) {
     Value& input = decoding.inputs[load.operand()];
-    if (const auto through = walkThrough(load.subscripts(), axesOf(shape), walk)) {
+    if (auto through = walkThrough(load.subscripts(), axes, walk)) {
+      if (scaled && load == scaled->words) through->together = scaled->instruction->tile.depth;
       input = builder.add(input->attributes, {}, packed(input->tensorType().shape, *through));
     }
   }
@@ -125,12 +133,15 @@ Value pack(Rewriter& rewriter, const Operation& op, const PassContext& context) 
   const Shape shape = weights->tensorType().shape;
   const Walk walk = walkOf(op, context.target);
   if (weights->is<Constant>()) {
+    if (op.is<Conv>() && op.as<Conv>()->groups == 1 && walk.hasPanels &&
+        hasPixelsLast(op.tensorType()))
+      return nullptr;
     weights = rewriter.builder().add(weights->attributes, {}, layoutOfWeights(op, shape, walk));
   } else {
     std::optional<Definition> decoding = analysis::decodingOf(weights);
     if (!decoding || decoding->inputs.empty() || !staticDims(shape)) return nullptr;
     shareBytes(rewriter.builder(), *context.evaluator, *decoding, axesOf(shape)[walk.inner.back()]);
-    weights = packDecoded(rewriter.builder(), op, shape, walk, *decoding);
+    weights = packDecoded(rewriter.builder(), op, shape, walk, *decoding, context.target);
   }
   return rewriter.copy(op, std::move(operands), op.tensorType().layout);
 }

@@ -225,7 +225,6 @@ def test_without_a_driver_or_a_toolkit_the_error_says_what_is_missing(library):
     ("flags", "status", "cause"),
     [
         ("--gpu sm_90", 2, "needs the target 'cuda'"),
-        ("--precision tf32", 2, "needs the target 'cuda'"),
         ("--emit cuda", 2, "only the target 'cuda'"),
         ("--target cuda --gpu sm_75", 2, "from sm_80 up, not 'sm_75'"),
         ("--target cuda --precision f8", 2, "f32, tf32, f16 or bf16"),

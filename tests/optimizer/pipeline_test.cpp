@@ -2,6 +2,7 @@
 
 #include "ir/definition.h"
 #include "ir/interpreter/interpreter.h"
+#include "ir/kernel/concat_parts.h"
 #include "ir/text/parse.h"
 #include "ir/text/print.h"
 #include "ir/verifier.h"
@@ -20,8 +21,9 @@ using testing::Not;
 constexpr int kPrograms = 150;
 
 void expectOnlyKernelsCompute(const ir::Module& module) {
-  forEachOperation(module.main->body, [](const ir::Operation& op) {
-    EXPECT_FALSE(definitionOf(op).has_value()) << nameOf(op.attributes);
+  const std::unordered_set<ir::Value> movingNothing = concatsInPlace(*module.main);
+  forEachOperation(module.main->body, [&](const ir::Operation& op) {
+    EXPECT_FALSE(definitionOf(op) && !movingNothing.contains(&op)) << nameOf(op.attributes);
     const auto* call = op.as<ir::Call>();
     EXPECT_TRUE(call == nullptr || call->callee->isKernel);
   });

@@ -19,7 +19,7 @@ using testing::HasSubstr;
 // A plan written by hand: y = x / 3 / 3 for float[n], through one buffer of the arena.
 
 int32_t divideByThree(void* const* buffers, const int64_t* /*dims*/, void* /*scratch*/,
-                      int64_t first, int64_t end) {
+                      int64_t first, int64_t end, int64_t /*isResumed*/) {
   const auto* from = static_cast<const float*>(buffers[0]);
   for (int64_t i = first; i < end; ++i) {
     if (from[i] < 0) return 1;

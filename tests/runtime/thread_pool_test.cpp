@@ -33,7 +33,7 @@ class TestPool {
   template <class Task>
   bool run(int64_t tasks, Task task) {
     const KernelFunction kernel = [](void* const* buffers, const int64_t* /*dims*/, void* scratch,
-                                     int64_t first, int64_t end) {
+                                     int64_t first, int64_t end, int64_t /*isResumed*/) {
       int32_t failed = 0;
       for (; first < end; ++first) failed |= !(*static_cast<Task*>(buffers[0]))(first, scratch);
       return failed;

@@ -16,6 +16,11 @@
 // So is a quantised one, unless there are so few rows that it had better go straight into the
 // registers.
 //
+// A convolution whose result is row-major has its filters for rows, and packs lines of the image.
+//
+// Scaled weights ("scaled_product.h") are summed in integers. A thread rounds the input of a row
+// block into scratch when it first comes to that block.
+//
 // Where the columns are interleaved gates, a work item has as many panels as it takes to cover the
 // same columns of all gates. It buffers them all, and its epilogue reads one vector of each gate.
 
@@ -28,11 +33,13 @@
 #include "codegen/cpu/gemm/panel.h"
 #include "codegen/cpu/gemm/plan.h"
 #include "codegen/cpu/gemm/saturation_check.h"
+#include "codegen/cpu/gemm/scaled_product.h"
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tasks.h"
 #include "codegen/lower/lanes.h"
 #include "ir/expr/substitution.h"
+#include "ir/kernel/pixels_last.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -42,13 +49,15 @@ using loop::Address;
 using loop::kLineBytes;
 using loop::Prefetch;
 using Tiles = RowTiling::Block;
+using InputRow = ScaledProduct::Line;
 
 GemmProblem problemOf(const TiledForm& tiled, const Operands& operands) {
   using enum GemmProblem::Weights;
   const Stage& stage = *tiled.stage;
   const Index columns = stage.type.shape[stage.columnAxis];
   const bool isGrouped = tiled.input.dependsOn(axesOf(stage.type.shape)[stage.columnAxis]);
-  const bool isStored = operands.weight.kind() == Scalar::Kind::Load;
+  const bool isStored = operands.scaled ? operands.scaled->codesPerWord() == 1
+                                        : operands.weight.kind() == Scalar::Kind::Load;
   const GemmAxes axes(stage, operands.weight);
   Index bytes = 0;
   for (const auto& [load, perColumn] : operands.panels)
@@ -66,8 +75,21 @@ GemmProblem problemOf(const TiledForm& tiled, const Operands& operands) {
                      : isStored              ? Packed
                                              : Quantized,
           .weightBytes = bytes,
+          .isScaled = operands.scaled.has_value(),
           .gates = tiled.gates.count,
           .epilogueCost = costOf(tiled.epilogues)};
+}
+
+/// Makes the filters the rows, and a line of the image the columns. `tiled` then points to `stage`.
+void swapOperands(TiledForm& tiled, Stage& stage) {
+  Scalar inside = Scalar::boolean(true);
+  for (const Index condition : std::exchange(tiled.conditions, {}))
+    inside = inside & nonNegative(condition);
+  const Scalar image = guard(inside, tiled.input, Scalar::integer(tiled.input.type(), 0));
+  tiled.input = *std::exchange(tiled.weight, image);
+  stage.columnAxis = stage.type.rank() - 1;
+  if (stage.extents.back() == 1) stage.extents.pop_back();
+  tiled.stage = &stage;
 }
 
 class GemmSchedule {
@@ -86,9 +108,20 @@ class GemmSchedule {
         tiling_(problem.rows, tile_.rows) {}
 
   loop::Program run() {
-    if (plan_.packsWeights)
-      packed_.emplace(tile_,
-                      builder().allocate(operands_.weight.type(), depth() * tile_.columns()));
+    if (plan_.packsWeights) {
+      const DType type = (operands_.scaled ? operands_.scaled->words : operands_.weight).type();
+      packed_.emplace(
+          tile_, builder().allocate(
+                     type, depth() * (problem_.gates == 1 ? plan_.itemColumns : tile_.columns())));
+    }
+    std::optional<SharedWork> rounding;
+    if (operands_.scaled) {
+      rounding.emplace(builder());
+      scaled_.emplace(
+          emitter_, operands_.weight, *operands_.scaled, tile_, stage_.extents,
+          min(plan_.mostTilesInRowBlock * tile_.rows, problem_.rows), problem_.columns,
+          [this](Index column, const Point& taps, Index k) { return pointAt(0, column, taps, k); });
+    }
     if (plan_.buffersAccumulators) {
       buffer_ = builder().allocate(problem_.accumulator,
                                    plan_.tilesInBuffer * tile_.rows * plan_.itemColumns);
@@ -109,6 +142,13 @@ class GemmSchedule {
       const Index rowBlock = item.rbegin()[1], begin = boundary(rowBlock),
                   end = boundary(rowBlock + 1);
       if (plan_.prefetchesActivations) beginStreams(begin, end);
+      if (rounding) {
+        const Tiles block = tiling_.blockBetween(builder(), begin, end);
+        blockStart_ = block.firstRow;
+        rounding->ensure(linearize(std::span(item).first(item.size() - 1),
+                                   std::span(grid).first(item.size() - 1)),
+                         [&] { scaled_->quantize(block.endRow - blockStart_, inputOfBlock()); });
+      }
       if (problem_.gates == 1) return emitItem(begin, end);
       emitGatedItem(tiling_.blockBetween(builder(), begin, end));
     });
@@ -131,7 +171,7 @@ class GemmSchedule {
   /// The weights of one tap. Those in panels can be read past their last column.
   ComputedMatrix weightsAt(const Point& taps) const {
     const Index column = axesOf(stage_.type.shape)[stage_.columnAxis];
-    const Index padded = ceilDiv(problem_.columns, tile_.columns()) * tile_.columns();
+    const Index padded = ceilDiv(problem_.columns, Target::kPanelWidth) * Target::kPanelWidth;
     return {at(operands_.weight, pointAt(0, column, taps, innerAxis())), innerAxis(),
             problem_.depth, column, operands_.panels.empty() ? problem_.columns : padded};
   }
@@ -168,11 +208,13 @@ class GemmSchedule {
 
   /// For the tiles [begin, end).
   void emitItem(Index begin, Index end) {
-    beginPanel(itemStart_);
+    forEachPanel([&] { beginPanel(); });
     const auto fillBuffer = [&](Index earlier, Index last) {
       const Tiles tiles = tiling_.blockBetween(builder(), begin + earlier, last);
-      emitTiles(tiles, earlier);
-      if (buffer_) finishBuffer(tiles.firstRow, tiles.endRow);
+      forEachPanel([&] {
+        emitTiles(tiles, earlier);
+        if (buffer_) finishBuffer(tiles.firstRow, tiles.endRow);
+      });
     };
     const int64_t each = plan_.tilesInBuffer;
     if (!buffer_ || plan_.mostTilesInRowBlock == each) return fillBuffer(0, end);
@@ -182,17 +224,28 @@ class GemmSchedule {
   }
 
   void emitGatedItem(const Tiles& tiles) {
-    const int64_t most = plan_.itemColumns / tile_.columns();
-    const Index panels = min(ceilDiv(problem_.columns - itemStart_, tile_.columns()), most);
-    builder().loop(0, panels, most, [&](Index panel) {
-      beginPanel(itemStart_ + panel * tile_.columns());
+    forEachPanel([&] {
+      beginPanel();
       emitTiles(tiles, 0);
     });
     finishGates(tiles.firstRow, tiles.endRow);
   }
 
+  void forEachPanel(const loop::Builder::Body& body) {
+    const int64_t most = plan_.itemColumns / tile_.columns();
+    const Index panels =
+        most == 1 ? 1 : min(ceilDiv(problem_.columns - itemStart_, tile_.columns()), most);
+    builder().loop(0, panels, most, [&](Index panel) {
+      firstColumn_ = itemStart_ + panel * tile_.columns();
+      body();
+    });
+  }
+
+  /// The panels of gates are used one after another, and so share their scratch.
   Panel packedAt(const Point& taps) const {
-    return packed_->after(linearize(taps, tapExtents()) * stepsPerTap());
+    const Index earlier =
+        problem_.gates == 1 ? floorDiv(firstColumn_ - itemStart_, tile_.columns()) : 0;
+    return packed_->after(earlier * steps() + linearize(taps, tapExtents()) * stepsPerTap());
   }
 
   /// Those of one tap of the current panel.
@@ -202,12 +255,13 @@ class GemmSchedule {
     const ComputedMatrix weights = weightsAt(taps);
     weights.hoist(emitter_, tile_, firstColumn_);
     return [=, this](int v, Index step) {
-      return emitter_.emit(weights.vectorAt(tile_, step, firstColumn_ + v * tile_.width));
+      return emitter_.emit(
+          weights.vectorAt(tile_, step, tile_.columnOf(firstColumn_, v, problem_.columns)));
     };
   }
 
-  void beginPanel(Index firstColumn) {
-    firstColumn_ = firstColumn;
+  void beginPanel() {
+    if (packed_ && scaled_) return unpackCodes();
     if (packed_) {
       builder().loops(tapExtents(), [&](const Point& taps) {
         packedAt(taps).pack(emitter_, weightsAt(taps), firstColumn_);
@@ -221,8 +275,42 @@ class GemmSchedule {
     });
   }
 
+  void unpackCodes() {
+    const Microkernel::Operand codes = scaled_->codesFrom(firstColumn_);
+    const int planes = operands_.scaled->codesPerWord();
+    builder().loop(floorDiv(steps(), planes), [&](Index word) {
+      for (int v = 0; v < tile_.vectors; ++v) {
+        for (Index step = word * planes; step != (word + 1) * planes; step = step + 1)
+          packed_->store(v, step, codes(v, step));
+      }
+    });
+  }
+
+  ScaledProduct::Input inputOfBlock() {
+    return [this](Index row, const Point& taps) {
+      return inputRow(builder().let(blockStart_ + row, problem_.rows), taps);
+    };
+  }
+
+  void emitScaledTiles(const Tiles& tiles, Index earlier) {
+    const Microkernel::Operand codes =
+        packed_ ? weightVectors(Point(tapExtents().size())) : scaled_->codesFrom(firstColumn_);
+    const ScratchRows totals{bufferAt(0, firstColumn_), plan_.itemColumns};
+    const auto emit = [&](const RowTiling::Tile& tile) {
+      prefetchForEpilogue(tile);
+      scaled_->multiply(tile.firstRow - blockStart_, tile.height, firstColumn_, codes,
+                        totals.from(tile.firstRow - tiles.firstRow), [&](Index step, int count) {
+                          prefetch(tile, earlier + tile.placeInBlock, step, count);
+                        });
+    };
+    tiling_.forEachTile(builder(), tiles, emit, plan_.mostRowsInTile);
+    scaled_->redoIrregularRows(tiles.firstRow - blockStart_, tiles.endRow - blockStart_,
+                               firstColumn_, inputOfBlock(), totals);
+  }
+
   /// `earlier` tiles of the work item come before these.
   void emitTiles(const Tiles& tiles, Index earlier) {
+    if (scaled_) return emitScaledTiles(tiles, earlier);
     const auto emit = [&](const RowTiling::Tile& tile) {
       prefetchForEpilogue(tile);
       multiply(tile, earlier + tile.placeInBlock).forEach([&](int r, int v, loop::Value sum) {
@@ -237,7 +325,6 @@ class GemmSchedule {
   Microkernel multiply(const RowTiling::Tile& tile, Index placeInItem) {
     Microkernel microkernel(builder(), tile_, tile.height, problem_.accumulator);
     const bool isFew = tile.height <= kFewRowsInTile;
-    const int64_t sharers = isFew ? plan_.prefetchingTilesIfFew : plan_.prefetchingTiles;
     builder().loops(tapExtents(), [&](const Point& taps) {
       std::vector<InputRow> inputs;
       for (int r = 0; r < tile.height; ++r) inputs.push_back(inputRow(tile.firstRow + r, taps));
@@ -247,24 +334,19 @@ class GemmSchedule {
       };
       const Microkernel::Operand weight = weightVectors(taps);
       const Index tap = linearize(taps, tapExtents()), before = tap * stepsPerTap();
-      const auto prefetch = [&](Index step) {
-        const int count = microkernel.unrolling();
-        prefetchNextPanel(min(placeInItem, sharers - 1) * steps() + before + step, count, sharers);
-        if (!isFew) streams_.prefetch(placeInItem * steps() + before + step, count);
+      const auto fetch = [&](Index step) {
+        prefetch(tile, placeInItem, before + step, microkernel.unrolling());
       };
       if (check_ && !isFew) {
-        check_->add(microkernel, tap, elements, weight, prefetch);
+        check_->add(microkernel, tap, elements, weight, fetch);
       } else if (plan_.readsTwoStreams && isFew) {
         microkernel.addInHalves(stepsPerTap(), input, weight);
       } else {
-        microkernel.add(stepsPerTap(), input, weight, prefetch);
+        microkernel.add(stepsPerTap(), input, weight, fetch);
       }
     });
     return microkernel;
   }
-
-  /// Gives so many elements, from k on, of one row of the input for one tap.
-  using InputRow = std::function<loop::Value(Index k, int lanes)>;
 
   InputRow inputRow(Index row, const Point& taps) {
     if (!zeros_) {
@@ -280,6 +362,14 @@ class GemmSchedule {
     const Address address =
         builder().choose(test, emitter_.addressOf(at(operands_.input, start)), *zeros_);
     return [=, this](Index k, int lanes) { return builder().load(address + k, lanes); };
+  }
+
+  /// The share of `count` steps of a tile, from `step` on.
+  void prefetch(const RowTiling::Tile& tile, Index placeInItem, Index step, int count) {
+    const bool isFew = tile.height <= kFewRowsInTile;
+    const int64_t sharers = isFew ? plan_.prefetchingTilesIfFew : plan_.prefetchingTiles;
+    prefetchNextPanel(min(placeInItem, sharers - 1) * steps() + step, count, sharers);
+    if (!isFew) streams_.prefetch(placeInItem * steps() + step, count);
   }
 
   /// So many `tiles` fetch an even share in each step. This is for `count` of their steps from
@@ -300,9 +390,12 @@ class GemmSchedule {
   /// The lines that the epilogue touches lie a row apart, which hardware foresees poorly.
   void prefetchForEpilogue(const RowTiling::Tile& tile) {
     const int64_t line = kLineBytes / byteSize(form().result().element);
+    // A shallow tile is over before its lines arrive, so it fetches those of the next.
+    const bool isShallow = problem_.gates == 1 && plan_.itemColumns > tile_.columns();
+    const Index firstRow = tile.firstRow + (isShallow ? tile.height : 0);
     for (int r = 0; r < tile.height; ++r) {
       for (int64_t c = 0; c < tile_.columns(); c += line) {
-        const Point point = pointAt(tile.firstRow + r, floorDiv(firstColumn_ + c, problem_.gates));
+        const Point point = pointAt(firstRow + r, floorDiv(firstColumn_ + c, problem_.gates));
         for (size_t k = 0; k < tiled_.epilogues.size(); ++k)
           builder().prefetch(emitter_.resultAt(k, at(tiled_.offset, point)), Prefetch::Into::L1);
         for (const Scalar load : loadsOf(tiled_.epilogues[0])) {
@@ -353,7 +446,7 @@ class GemmSchedule {
     const Scalar isWhole = nonNegative(left - most);
     emitter_.when(isWhole, whole);
     emitter_.when(!isWhole, [&] {
-      finishColumns(rest, rest.isConstant() ? rest : most - 1, {tile_.width, 1});
+      finishColumns(rest, rest.isConstant() ? rest : most - 1, widthsToCover(rest, tile_.width));
     });
   }
 
@@ -373,17 +466,23 @@ class GemmSchedule {
   std::optional<Panel> packed_;
   std::optional<Address> buffer_, zeros_;
   std::optional<SaturationCheck> check_;
+  std::optional<ScaledProduct> scaled_;
 
-  /// The work item that is being emitted, its first column, and that of its current panel.
+  /// The work item that is being emitted, its first row and column, and that of its current panel.
   Point batch_;
-  Index itemStart_, firstColumn_;
+  Index blockStart_, itemStart_, firstColumn_;
   Streams streams_;
 };
 
 }  // namespace
 
 Schedule scheduleGemm(const KernelForm& form, const kind::Gemm& gemm, const Target& target) {
-  const TiledForm& tiled = gemm.tiled;
+  TiledForm tiled = gemm.tiled;
+  Stage stage = *tiled.stage;
+  const bool isGrouped = tiled.input.dependsOn(axesOf(stage.type.shape)[stage.columnAxis]);
+  if (stage.extents.size() > 1 && !isGrouped && hasPixelsLast(stage.type) &&
+      loadsOf(*tiled.weight).size() == 1)
+    swapOperands(tiled, stage);
   if (gemm.hasPrologue) return Declined{"it reads a reduction"};
   if (isSmallFloat(tiled.stage->type.element)) return Declined{"it accumulates in a narrow type"};
   const Operands operands = operandsOf(form, *tiled.stage, tiled.input, *tiled.weight, target);
@@ -397,7 +496,7 @@ Schedule scheduleGemm(const KernelForm& form, const kind::Gemm& gemm, const Targ
                               : "")};
   };
   Choice choice;
-  offerGemvs(choice, form, tiled, problem, target);
+  if (!operands.scaled) offerGemvs(choice, form, tiled, problem, target);
   if (hasPlanForFewRows(problem))
     choice.offer(kFewRowsInTile - problem.rows, [&] { return variant(true); });
   choice.offer(0, [&] { return variant(false); });

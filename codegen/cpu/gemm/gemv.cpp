@@ -21,6 +21,7 @@ using loop::Value;
 constexpr int64_t kLinesAhead = 32, kMostBytesAhead = 8192;
 /// So many lines are summed in registers before the next matrix or the next columns.
 constexpr int64_t kLinesInBlock = 8;
+constexpr int kStreams = 4;
 
 class Gemv {
  public:
@@ -50,7 +51,14 @@ class Gemv {
       return !axis.isConstant() && loadsWhole(emitter_.form(), any.element, axis, width_);
     };
     if (runsAlong(any.k) && !runsAlong(any.column)) {
-      builder_.loop(any.columns, [&](Index column) { forEachMatrix([&] { emitDots(column); }); });
+      // Memory is faster in several streams, unless interleaved matrices make one long one.
+      const int together = all_.count == 1 && rows_ == 1 ? kStreams : 1;
+      const Index each = floorDiv(any.columns, together);
+      builder_.loop(
+          each, [&](Index column) { forEachMatrix([&] { emitDots(column, together, each); }); });
+      if (together > 1)
+        builder_.loop(each * together, any.columns, any.columns,
+                      [&](Index column) { forEachMatrix([&] { emitDots(column, 1, 0); }); });
       return;
     }
     builder_.loops({all_.count * rows_, ceilDiv(any.columns, width_)}, [&](const Point& place) {
@@ -67,28 +75,35 @@ class Gemv {
     return splat(emitter_.emit(element), lanes);
   }
 
-  /// The lanes go along the sum.
-  void emitDots(Index column) {
+  /// The lanes go along the sum. This is for `count` columns from `first` on, which are `apart`.
+  void emitDots(Index first, int count, Index apart) {
     const auto totalsOf = [&](int lanes) {
       std::vector<loop::Variable> totals;
-      for (int row = 0; row < rows_; ++row) totals.emplace_back(builder_.literal(type_, {}, lanes));
+      for (int k = 0; k < count * rows_; ++k)
+        totals.emplace_back(builder_.literal(type_, {}, lanes));
       return totals;
     };
     const std::vector<loop::Variable> vectors = totalsOf(width_), rest = totalsOf(1);
-    if (provablyLessEqual(1, right_.depth)) emitter_.hoist(right_.at(right_.k, column));
+    for (int c = 0; c < count && provablyLessEqual(1, right_.depth); ++c)
+      emitter_.hoist(right_.at(right_.k, first + c * apart));
     const int64_t lineBytes = std::max<int64_t>(nominal(right_.depth), 1) * byteSize(type_);
-    const int64_t ahead = std::clamp<int64_t>(kMostBytesAhead / lineBytes, 1, kLinesAhead);
+    const int64_t ahead = std::clamp<int64_t>(kMostBytesAhead / count / lineBytes, 1, kLinesAhead);
     forEachVector(builder_, 0, right_.depth, right_.depth, {width_, 1}, [&](Index k, int lanes) {
-      const Value factor = read(right_.at(k, column), right_.at(k, column + ahead), lanes);
-      for (int row = 0; row < rows_; ++row) {
-        const loop::Variable& total = (lanes == 1 ? rest : vectors)[row];
-        const Value other = builder_.load(left_.at(firstRow_ + row, k - laneAxis(lanes)), lanes);
-        total.set(mulAdd(other, factor, total.get()));
+      for (int c = 0; c < count; ++c) {
+        const Index column = first + c * apart;
+        const Value factor =
+            read(right_.at(k, column),
+                 right_.at(k, column + (right_.depth.isConstant() ? ahead : 1)), lanes);
+        for (int row = 0; row < rows_; ++row) {
+          const loop::Variable& total = (lanes == 1 ? rest : vectors)[c * rows_ + row];
+          const Value other = builder_.load(left_.at(firstRow_ + row, k - laneAxis(lanes)), lanes);
+          total.set(mulAdd(other, factor, total.get()));
+        }
       }
     });
-    for (int row = 0; row < rows_; ++row) {
-      builder_.store(result_.at(firstRow_ + row, column),
-                     foldLanes(Arithmetic::Add, vectors[row].get(), 1) + rest[row].get());
+    for (int k = 0; k < count * rows_; ++k) {
+      builder_.store(result_.at(firstRow_ + k % rows_, first + k / rows_ * apart),
+                     foldLanes(Arithmetic::Add, vectors[k].get(), 1) + rest[k].get());
     }
   }
 

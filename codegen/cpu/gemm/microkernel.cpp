@@ -1,6 +1,7 @@
 #include "codegen/cpu/gemm/microkernel.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace onnx2so::codegen {
 
@@ -12,10 +13,12 @@ using loop::Value;
 constexpr int kInFlight = 8;
 constexpr int kUnroll = 4;
 
-Microkernel::Microkernel(loop::Builder& builder, const RegisterTile& tile, int rows, ir::DType type)
+Microkernel::Microkernel(loop::Builder& builder, const RegisterTile& tile, int rows, ir::DType type,
+                         int period)
     : builder_(&builder),
       tile_(tile),
       type_(type),
+      period_(period),
       partRows_(tile.instruction->tile.rows),
       partColumns_(tile.instruction->tile.columns != 0 ? tile.instruction->tile.columns
                                                        : tile.width),
@@ -33,7 +36,7 @@ Microkernel::Microkernel(loop::Builder& builder, const RegisterTile& tile, int r
 int Microkernel::unrolling() const {
   const bool addsSeparately =
       tile_.depth() > 1 && tile_.instruction->method != Instruction::Method::Fused;
-  return addsSeparately ? static_cast<int>(sets_.size()) : kUnroll;
+  return std::lcm(addsSeparately ? static_cast<int>(sets_.size()) : kUnroll, period_);
 }
 
 void Microkernel::add(Index steps, const Operand& left, const Operand& right,

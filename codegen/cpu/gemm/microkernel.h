@@ -19,8 +19,9 @@ class Microkernel {
   using BeforeIteration = std::function<void(ir::Index step)>;
 
   /// The tile may have fewer rows than its registers allow. The accumulators start as zeros of
-  /// `type`.
-  Microkernel(loop::Builder& builder, const RegisterTile& tile, int rows, ir::DType type);
+  /// `type`. The loop is unrolled by a multiple of `period`.
+  Microkernel(loop::Builder& builder, const RegisterTile& tile, int rows, ir::DType type,
+              int period = 1);
 
   /// For each step, `left` gives `tile.depth()` elements, and `right` as many for each lane.
   /// `beforeIteration` is told the first step of each iteration of the unrolled loop. `instruction`
@@ -46,6 +47,7 @@ class Microkernel {
   loop::Builder* builder_;
   RegisterTile tile_;
   ir::DType type_;
+  int period_;
   /// The shape of the instruction's tile, and how many of those lie side by side.
   int partRows_, partColumns_, partsAcross_;
   /// A tile of few rows has too few accumulators to hide their latency, so its steps alternate

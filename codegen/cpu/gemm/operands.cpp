@@ -56,6 +56,15 @@ std::vector<Operands::Panels> panelsOf(const KernelForm& form, Scalar weight, In
 
 Operands operandsOf(const KernelForm& form, const Stage& stage, Scalar left, Scalar right,
                     const Target& target) {
+  const Index column = axesOf(stage.type.shape)[stage.columnAxis];
+  const auto scaled = scaledWeightsOf(right, axesOf(stage.extents, stage.type.rank()), column,
+                                      stage.precision, target);
+  if (scaled && !left.dependsOn(column)) {
+    const int depth = scaled->instruction->tile.depth;
+    const std::vector<Operands::Panels> panels = panelsOf(form, right, column, depth);
+    if (!panels.empty() && form.buffers[scaled->words.operand()].layout.extents.back() == depth)
+      return {left, right, scaled->instruction, nullptr, panels, scaled};
+  }
   Scalar input = beforeWidening(left), weight = beforeWidening(right);
   Multiplication wanted{input.type(), weight.type(), stage.type.element, stage.extents.back(),
                         stage.precision};
@@ -73,7 +82,6 @@ Operands operandsOf(const KernelForm& form, const Stage& stage, Scalar left, Sca
     for (Scalar* load : {&input, &weight})
       *load = Scalar::load(load->operand(), DType::U16, load->subscripts());
   }
-  const Index column = axesOf(stage.type.shape)[stage.columnAxis];
   return {input, weight, instruction, saturating,
           panelsOf(form, weight, column, instruction->tile.depth)};
 }

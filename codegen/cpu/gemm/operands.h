@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ir/kernel/form.h"
+#include "ir/kernel/scaled_weights.h"
 #include "ir/target/target.h"
 
 namespace onnx2so::codegen {
@@ -25,6 +26,8 @@ struct Operands {
   /// The weight, or those of the constants that it is dequantised from that vary by column. Empty
   /// unless all of those are in panels that the instruction can read.
   std::vector<Panels> panels;
+  /// Set if the operands are floats, and the instruction sums blocks of them as integers.
+  std::optional<ir::ScaledWeights> scaled{};
 };
 
 /// `left` and `right` are the factors in the body of `stage`.

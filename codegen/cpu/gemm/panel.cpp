@@ -31,7 +31,7 @@ ir::Scalar ComputedMatrix::vectorAt(const RegisterTile& tile, Index step, Index 
 void ComputedMatrix::hoist(ElementEmitter& emitter, const RegisterTile& tile, Index first) const {
   if (!provablyLessEqual(tile.depth(), depth)) return;
   for (int vector = 0; vector < tile.vectors; ++vector)
-    emitter.hoist(vectorAt(tile, k, first + vector * tile.width));
+    emitter.hoist(vectorAt(tile, k, tile.columnOf(first, vector, columns)));
 }
 
 loop::Address Panel::addressOf(Index column, Index step) const {
@@ -40,6 +40,10 @@ loop::Address Panel::addressOf(Index column, Index step) const {
 
 Value Panel::load(loop::Builder& builder, int vector, Index step) const {
   return builder.load(addressOf(vector * tile_.width, step), tile_.width * tile_.depth());
+}
+
+void Panel::store(int vector, Index step, Value value) const {
+  value.builder->store(addressOf(vector * tile_.width, step), value);
 }
 
 /// One step of the columns `from`, which may hold the lane axis, to those from `to` on.
@@ -80,7 +84,7 @@ void Panel::pack(ElementEmitter& emitter, const ComputedMatrix& matrix, Index fi
     return strideOf(emitter.form().offsetOf(load), matrix.column) == Index(1);
   });
   const auto whole = [&] {
-    matrix.hoist(emitter, tile_, first);
+    matrix.someColumns(first, tile_.columns()).hoist(emitter, tile_, 0);
     builder.loop(steps, [&](Index step) {
       if (isStrided)
         emitter.prefetch(matrix.at(step * tile_.depth(),

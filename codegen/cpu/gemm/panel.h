@@ -29,6 +29,7 @@ class Panel {
   /// The part that begins `steps` further on.
   Panel after(ir::Index steps) const { return {tile_, addressOf(0, steps)}; }
   loop::Value load(loop::Builder& builder, int vector, ir::Index step) const;
+  void store(int vector, ir::Index step, loop::Value value) const;
 
   /// Copies the columns of `matrix` from `first` on, of which there must be at least one. What the
   /// panel holds past the last is unspecified.

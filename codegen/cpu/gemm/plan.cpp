@@ -17,6 +17,7 @@ using Weights = GemmProblem::Weights;
 constexpr int64_t kMaxCostInRegisters = 10;
 /// Sharing a panel among more buffers gains little, and must leave work items for the threads.
 constexpr int64_t kMaxBuffersInRowBlock = 8, kFewestItems = 32;
+constexpr int64_t kShallow = 64, kLongRun = 512;
 /// If the number of rows is not known, so many tiles of a row block fetch the next panel.
 constexpr int64_t kPrefetchingTiles = 4;
 /// With fewer rows a tile takes no less time, because it waits for its weights.
@@ -36,7 +37,10 @@ void chooseRowBlocks(const GemmProblem& problem, const Caches& caches, GemmPlan&
   const RegisterTile& tile = plan.tile;
   int64_t room = plan.weightsFitL2 ? caches.l1 / 2 : caches.l2 / 2;
   if (plan.packsWeights) room = caches.l2 * 4;
-  const int64_t ofInput = nominal(problem.depth) * tile.rows * byteSize(problem.input);
+  const Index bytesInRow = problem.isScaled
+                               ? problem.taps * problem.depth * byteSize(tile.instruction->left)
+                               : problem.depth * byteSize(problem.input);
+  const int64_t ofInput = nominal(bytesInRow) * tile.rows;
   const int64_t tilesThatFit = room / std::max<int64_t>(ofInput, 1);
   const int64_t ofAccumulators =
       int64_t{tile.rows} * tile.columns() * byteSize(problem.accumulator);
@@ -50,6 +54,7 @@ void chooseRowBlocks(const GemmProblem& problem, const Caches& caches, GemmPlan&
         std::clamp(tilesThatFit, plan.tilesInBuffer, kMaxBuffersInRowBlock * plan.tilesInBuffer);
   }
   plan.rowBlocks = ceilDiv(tiles, plan.tilesInBuffer);
+  if (problem.gates == 1 && plan.itemColumns > tile.columns()) plan.tilesInBuffer = 1;
   if (plan.mostTilesInRowBlock == plan.tilesInBuffer) return;
   const Index others = problem.batch * ceilDiv(problem.columns, plan.itemColumns);
   const Index forThreads = min(plan.rowBlocks, ceilDiv(kFewestItems, max(others, 1)));
@@ -86,15 +91,22 @@ bool hasPlanForFewRows(const GemmProblem& problem) {
 GemmPlan planGemm(const GemmProblem& problem, const Target& target, bool isForFewRows) {
   GemmPlan plan{};
   const RegisterTile tile = plan.tile = registerTileFor(
-      target, *problem.instruction, problem.accumulator, problem.columnsSharingInput);
+      target, *problem.instruction, problem.accumulator, problem.columnsSharingInput,
+      problem.gates == 1 && problem.columnsSharingInput == problem.columns);
   plan.mostRowsInTile = isForFewRows ? kFewRowsInTile : tile.rows;
   plan.itemColumns = tile.columns();
   if (problem.gates > 1)
     plan.itemColumns = std::lcm(tile.columns(), problem.gates * Target::kPanelWidth);
-  plan.buffersAccumulators = !problem.rows.isConstant() ||
+  plan.buffersAccumulators = !problem.rows.isConstant() || problem.isScaled ||
                              mod(problem.columns, tile.columns()) != 0 || problem.gates > 1 ||
                              problem.epilogueCost > kMaxCostInRegisters;
   plan.packsWeights = !isForFewRows && mayPack(problem, tile);
+  // A shallow product is limited by its stores, which are fastest in few and long runs.
+  if (problem.weights == Weights::Unpacked && isFloat(problem.accumulator) && problem.gates == 1 &&
+      problem.columnsSharingInput == problem.columns &&
+      provablyLessEqual(problem.taps * problem.depth, kShallow))
+    plan.itemColumns *=
+        evenShare(ceilDiv(problem.columns, tile.columns()), kLongRun / tile.columns());
   plan.weightsFitL2 =
       problem.weights != Weights::Unpacked && nominal(problem.weightBytes) <= target.caches.l2 / 2;
   chooseRowBlocks(problem, target.caches, plan);

@@ -32,6 +32,8 @@ struct GemmProblem {
   Weights weights;
   /// Of one matmul's, as they are stored. It is 0 if they are unpacked.
   ir::Index weightBytes;
+  /// Whether the input is rounded to the instruction's type, with all its taps.
+  bool isScaled = false;
   int64_t gates = 1;
   /// See ir::costOf.
   int64_t epilogueCost = 0;

@@ -15,18 +15,24 @@ constexpr int kMaxRows = 8;
 namespace {
 
 /// The number of vectors, and their width.
-std::pair<int, int> vectorsFor(const Target& target, ir::DType type, Index columns) {
+std::pair<int, int> vectorsFor(const Target& target, ir::DType type, Index columns,
+                               bool mayOverhang) {
   const int width = target.vectors.lanesOf(type), best = target.vectors.registers / 8;
   if (!columns.isConstant()) return {best, width};
   const int64_t padded = ceilDiv(columns, Target::kPanelWidth).value() * Target::kPanelWidth;
   const int narrow = target.vectors.isSplit ? width / 2 : width;
   const int64_t needed = ceilDiv(columns, narrow).value();
   if (needed * narrow < padded && needed <= target.vectors.registers / 5) return {needed, narrow};
-  // From the fewest loads for each product to the most.
-  for (const int vectors : {best, 5, 3, 7, 2}) {
-    if (vectors < 2 * best && padded % (int64_t{vectors} * width) == 0) return {vectors, width};
+  // The share of the peak that a tile of so many vectors reaches, for the loads that it needs.
+  const std::pair<int, double> kShapes[] = {{best, 1}, {5, 0.99}, {3, 0.97}, {7, 0.92}, {2, 0.88}};
+  std::pair<double, int> chosen{0.6, 1};
+  for (const auto& [vectors, share] : kShapes) {
+    const int64_t each = int64_t{vectors} * width, covered = (padded + each - 1) / each * each;
+    const double useful = share * static_cast<double>(padded) / static_cast<double>(covered);
+    if (vectors < 2 * best && (mayOverhang || covered == padded) && useful > chosen.first)
+      chosen = {useful, vectors};
   }
-  return {1, width};
+  return {chosen.second, width};
 }
 
 }  // namespace
@@ -35,10 +41,17 @@ std::string describe(const RegisterTile& tile) {
   return fmt::format("{} tile {} x {}", tile.instruction->name, tile.rows, tile.columns());
 }
 
+Index RegisterTile::columnOf(Index first, int vector, Index count) const {
+  const Index vectorsInAll = ceilDiv(count, Target::kPanelWidth) * (Target::kPanelWidth / width);
+  if (columns() <= Target::kPanelWidth || vector == 0 || mod(vectorsInAll, vectors) == 0)
+    return first + vector * width;
+  return min(floorDiv(first, width) + vector, vectorsInAll - 1) * width;
+}
+
 RegisterTile registerTileFor(const Target& target, const ir::Instruction& instruction,
-                             ir::DType type, Index columns) {
+                             ir::DType type, Index columns, bool mayOverhang) {
   using enum ir::Instruction::Method;
-  const auto [vectors, width] = vectorsFor(target, type, columns);
+  const auto [vectors, width] = vectorsFor(target, type, columns, mayOverhang);
   // Besides the accumulators: a step of the right operand, one of the left, and the product if it
   // is not added at once. Widened operands take twice the registers.
   const int group = instruction.tile.rows;

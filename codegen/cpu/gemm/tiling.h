@@ -20,17 +20,20 @@ struct RegisterTile {
   int columns() const { return vectors * width; }
   /// The products that one step adds to each accumulator.
   int depth() const { return instruction->tile.depth; }
+  /// Where a vector of the tile from `first` on begins, among `count` columns that are stored in
+  /// panels. Those that overhang repeat the last.
+  ir::Index columnOf(ir::Index first, int vector, ir::Index count) const;
 };
 
 /// As in "vfmadd tile 6 x 16".
 std::string describe(const RegisterTile& tile);
 
 /// 6 x 16 floats on AVX2 and NEON, and 6 x 64 or thereabouts on AVX-512. A tile wider than one
-/// panel covers a whole number of panels, and divides the `columns` that share their input, padded
-/// to panels. A few columns that do not fill their panels get just the vectors that they need.
-/// `type` is that of the accumulators.
+/// panel covers a whole number of panels, and unless it `mayOverhang`, divides the `columns` that
+/// share their input, padded to panels. A few columns that do not fill their panels get just the
+/// vectors that they need. `type` is that of the accumulators.
 RegisterTile registerTileFor(const ir::Target& target, const ir::Instruction& instruction,
-                             ir::DType type, ir::Index columns);
+                             ir::DType type, ir::Index columns, bool mayOverhang = false);
 
 /// For operands of the accumulators' own type.
 RegisterTile widestTileFor(const ir::Target& target, ir::DType type);

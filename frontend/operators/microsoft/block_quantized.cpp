@@ -62,8 +62,10 @@ Tensor unpackedWeights(OnnxNode& node, Index columns) {
 
 /// Empty weights stand for a projection that is left out, whose product is 0.
 Results importMatMulNBits(OnnxNode& node) {
-  // It allows a less accurate product, and demands none.
-  node.ignore("accuracy_level");
+  // Rounding to the 16-bit floats of the levels 2 and 3 would gain nothing.
+  constexpr int64_t kLevelOfBytes = 4;
+  if (node.integerOr("accuracy_level", 0) == kLevelOfBytes)
+    node.builder().setPrecision(ir::Precision::Int8);
   node.keepHalves({2, 3});
   if (node.flag("weight_prepacked")) fail("weights that are packed for a GPU are not supported");
   const Tensor a = node.inputOfRankAtLeast(0, 1);
