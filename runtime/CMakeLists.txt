@@ -23,8 +23,9 @@ function(onnx2so_embed file output)
   target_sources(onnx2so_runtime_embedded PRIVATE ${output})
 endfunction()
 
-# Its loops walk short tables, so longer code for them would only swell every library.
-set(compact -fno-vectorize -fno-unroll-loops)
+# Its loops walk short tables, so longer code for them would only swell every library. It inlines as
+# -O2 does, since each function costs a name and an unwind table, which frame pointers keep short.
+set(compact -Oz -mllvm -inline-threshold=225 -fno-omit-frame-pointer)
 set(flags_x86_64 -march=x86-64)
 set(flags_aarch64 -march=armv8-a -mno-outline-atomics)
 
@@ -35,7 +36,7 @@ function(onnx2so_embed_objects source folder)
     set(stem ${PROJECT_BINARY_DIR}/${folder}/${architecture})
     add_custom_command(OUTPUT ${stem}.o
       COMMAND ${ONNX2SO_CLANG} --target=${architecture}-linux-gnu ${flags_${architecture}} ${ARGN}
-        -std=c++20 -O2 -fPIC ${freestanding} -fno-stack-protector -fasynchronous-unwind-tables
+        -std=c++20 -fPIC ${freestanding} -fno-stack-protector -fasynchronous-unwind-tables
         -fvisibility=hidden -ffunction-sections -fdata-sections ${compact}
         -I${PROJECT_SOURCE_DIR} -MD -MF ${stem}.d -c ${source} -o ${stem}.o
       DEPENDS ${source}
