@@ -97,7 +97,7 @@ HEADS = fed(1, 4, -2048, 64)
 IMAGE = fed(-1, 64, -128, -128)
 
 # fmt: off
-CASES = {
+OPERATORS = {
     "topk_vocabulary": case("y, z = TopK(x, k)", x=fed(-1, 151936), k=ints(50)),
     "topk_neighbours": case("y, z = TopK(x, k)", x=fed(-1024, 1024), k=ints(20)),
     "topk_sort": case("y, z = TopK(x, k)", x=fed(-1, 50257), k=ints(50257)),

@@ -16,10 +16,12 @@ import numpy as np
 import onnxruntime
 
 import onnx2so
-from models.bench.cliff_cases import CASES, build
+from models.bench.cliff_cases import OPERATORS, build
+from models.bench.cliff_layers import LAYERS
 from models.bench.table import cpu_name, milliseconds, print_header, print_row
 from models.data_sets import Arrays, relative_error
 
+CASES = OPERATORS | LAYERS
 FEWEST_TURNS = 3
 SECONDS_PER_TURN = 0.02
 
