@@ -128,6 +128,15 @@ void interchangeForTranspose(const KernelForm& form, RowPlan& plan) {
   }
 }
 
+/// Whether each element is copied from a place of its own that data decides. A vector would only be
+/// put together to be stored.
+bool onlyPicksLanes(const KernelForm& form, const RowPlan& plan) {
+  const Scalar value = plan.values[0];
+  return plan.values.size() == 1 && value.kind() == Scalar::Kind::Load &&
+         form.offsetOf(value).readsData() &&
+         !loadsWhole(form, value, plan.axis(plan.vectorAxis), plan.widths.front());
+}
+
 /// Whether the reduction that `load` reads would have to gather if the lanes went along `axis` of
 /// the result, and so had better use them itself.
 bool wouldGather(const KernelForm& form, const VectorUnit& vectors, Scalar load, Index axis) {
@@ -186,6 +195,7 @@ RowPlan planRows(const KernelForm& form, const VectorUnit& vectors) {
                !(planInterior(form, vectors, plan) || planTransposes(form, vectors, plan))) {
       unrollPeriods(form, vectors, plan);
       interchangeForTranspose(form, plan);
+      if (onlyPicksLanes(form, plan)) plan.widths = {1};
     }
   }
   const auto isRowAxis = [&](int which) {

@@ -254,7 +254,7 @@ class WindowSchedule {
   Streams streams_;
 };
 
-Decision<WindowPlan> planWindow(const TiledForm& tiled) {
+Decision<WindowPlan> planWindow(const TiledForm& tiled, const VectorUnit& vectors) {
   const Stage& stage = *tiled.stage;
   if (accumulatorOf(stage.type.element) != stage.type.element)
     return Declined{"it accumulates in a narrow type"};
@@ -285,8 +285,8 @@ Decision<WindowPlan> planWindow(const TiledForm& tiled) {
   plan.channels = provablyLessEqual(kManyChannels, channels) ? kChannelsInBlock : channels;
   // A long sum needs more accumulators to hide their latency, since no other tile overlaps it.
   const bool isLong = nominal(product(stage.extents)) > kMaxUnrolledTaps;
-  if (plan.unrolled < taps ||
-      (isLong && taps <= kTapsInGroup && !stage.type.shape[plan.column].isConstant()))
+  const bool hasRoom = taps <= kTapsInGroup || kMaxTile + 2 * taps <= vectors.registers;
+  if (plan.unrolled < taps || (isLong && hasRoom && !stage.type.shape[plan.column].isConstant()))
     plan.tile = kMaxTile;
 
   // A condition along the row must be linear, and may involve no loop that lies inside a tile.
@@ -306,7 +306,7 @@ Decision<WindowPlan> planWindow(const TiledForm& tiled) {
 }  // namespace
 
 Schedule scheduleWindow(const KernelForm& form, const TiledForm& tiled, const Target& target) {
-  const Decision<WindowPlan> plan = planWindow(tiled);
+  const Decision<WindowPlan> plan = planWindow(tiled, target.vectors);
   if (!plan) return Declined{plan.reason()};
   const std::string text =
       fmt::format("tile of {} pixels x {} channels, {} taps unrolled", plan->tile,

@@ -144,6 +144,24 @@ Value applyInline(Arithmetic op, Value x) {
   }
 }
 
+/// In double precision, the error of the logarithm is too small to show. The other lanes keep their
+/// results when some need libm, so that none depends on its neighbours.
+Value power(Value base, Value exponent) {
+  if (base.type != DType::F32 || base.builder->isForGpu)
+    return apply(Arithmetic::Pow, base, exponent);
+  const Value logarithm = applyInlineToDoubles(Arithmetic::Log, cast(base, DType::F64));
+  const Value usual = cast(
+      applyInlineToDoubles(Arithmetic::Exp, logarithm * cast(exponent, DType::F64)), DType::F32);
+  const Value bits = bitcast(base, DType::I32), size = apply(Arithmetic::Abs, exponent);
+  const Value isUsual =
+      (bits.like(-1) < bits) & (size.like(0) < size) & (size < size.like(kInfinity));
+  const Variable result(usual);
+  base.builder->branch(!all(isUsual), [&] {
+    result.set(select(isUsual, usual, apply(Arithmetic::Pow, base, exponent)));
+  });
+  return result.get();
+}
+
 Value flushedExp(Value x) { return expInRange(clamped(x, -87.4, 89)); }
 
 /// erfc(x) = 2^(x P(x)) = 2^n * 2^r.

@@ -8,6 +8,9 @@ namespace onnx2so::codegen::loop {
 /// is within 2 units in the last place.
 Value applyInline(ir::Arithmetic op, Value x);
 
+/// For F32 on a CPU it is inline, and within 1 unit in the last place, unless the base is negative.
+Value power(Value base, Value exponent);
+
 /// A faster exp for F32, which gives 0 where the result is below 2^-125.
 Value flushedExp(Value x);
 

@@ -191,6 +191,7 @@ Value ElementEmitter::emitArithmetic(Scalar scalar) {
     return a / (power + power.like(1));
   }
   if (flushesExp_ && op == Arithmetic::Exp && scalar.type() == DType::F32) return flushedExp(a);
+  if (op == Arithmetic::Pow) return roundedTo(power(a, emit(scalar.argument(1))), scalar.type());
   if (op == Arithmetic::Cast) return convert(a, scalar.type());
   if (op == Arithmetic::Bitcast) return reinterpret(a, scalar.argument(0).type(), scalar.type());
   const Value result =
@@ -452,8 +453,9 @@ Value ElementEmitter::identityOf(const ir::Stage& stage, int width) {
 /// The lanes go along the reduction unless they are already in use along the result.
 Value ElementEmitter::emitStage(const ir::Stage& stage, Scalar load) {
   const int rank = stage.type.rank();
-  const Scalar body = at(stage.body, load.subscripts());
+  Scalar body = at(stage.body, load.subscripts());
   ir::Point along = axesOf(stage.extents, rank);
+  if (!builder_.isForGpu && laneAmong(load.variables()) == 0) mergeLastAxes(*form_, body, along);
   const int outerWidth = widthOf(laneAmong(load.variables()));
   std::vector<int> widths{1};
   if (outerWidth == 1 && !along.empty()) {

@@ -105,6 +105,25 @@ bool loadsWhole(const KernelForm& form, Scalar scalar, Index axis, int width) {
   });
 }
 
+void mergeLastAxes(const KernelForm& form, Scalar& scalar, Point& axes) {
+  while (axes.size() > 1 && !axes.back().isConstant() && !axes.rbegin()[1].isConstant()) {
+    const Index outer = axes.rbegin()[1], inner = axes.back(), length = inner.atom()->extent();
+    const Index both = Index::axis(outer.atom()->id, outer.atom()->extent() * length);
+    const Scalar merged =
+        Substitution().set(outer, floorDiv(both, length)).set(inner, mod(both, length))(scalar);
+    bool isStraight = true;
+    forEachPart(merged, [&](Scalar part) {
+      if (!part.arguments().empty() || !part.dependsOn(both)) return;
+      isStraight &= part.kind() == Scalar::Kind::Load && form.stageOf(part) == nullptr &&
+                    strideOf(form.offsetOf(part), both) == Index(1);
+    });
+    if (!isStraight) return;
+    scalar = merged;
+    axes.pop_back();
+    axes.back() = both;
+  }
+}
+
 std::vector<int> widthsFor(const KernelForm& form, const VectorUnit& vectors, Scalar scalar,
                            Index axis) {
   const int native = vectors.lanesOf(scalar.type());

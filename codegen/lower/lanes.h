@@ -50,6 +50,10 @@ bool hasBodyAxis(std::span<const ir::Atom* const> variables);
 /// memory: contiguous, or the same for all lanes.
 bool loadsWhole(const ir::KernelForm& form, ir::Scalar scalar, ir::Index axis, int width);
 
+/// Makes one axis of the last two of `axes`, and so on, while each load of `scalar` runs straight
+/// through both. Vectors then need not stop at the end of a short line.
+void mergeLastAxes(const ir::KernelForm& form, ir::Scalar& scalar, ir::Point& axes);
+
 /// The widths, widest first and ending in 1, with which to compute `scalar` along `axis`. A width
 /// of several registers gives the machine independent work to overlap.
 std::vector<int> widthsFor(const ir::KernelForm& form, const ir::VectorUnit& vectors,

@@ -242,8 +242,8 @@ bool isKnownFinite(ir::Value value, int maps = 4) {
   return isFinite(constant->value);
 }
 
-/// `x` with the zeros of `window` around it, which is left with none. A grouped convolution skips
-/// its padding, where an infinite weight must give NaN.
+/// `x` with the zeros of `window` around it, which is left with none. A grouped or dilated
+/// convolution skips its padding, where an infinite weight must give NaN.
 Tensor takePadding(Tensor x, std::vector<ir::WindowAxis>& window) {
   Shape shape = x.shape();
   for (size_t k = 0; k < window.size(); ++k)
@@ -262,9 +262,9 @@ Tensor takePadding(Tensor x, std::vector<ir::WindowAxis>& window) {
 
 /// Whether each position is reached by equally many taps, few of those lie in the padding, and the
 /// channels of all phases fill more than half of a wide vector.
-bool suitsPhases(Tensor filters, const std::vector<Overlap>& overlaps) {
+bool suitsPhases(Tensor filters, int64_t groups, const std::vector<Overlap>& overlaps) {
   double growth = 1;
-  Index columns = filters.dim(1);
+  Index columns = filters.dim(1) * groups;
   for (const Overlap& overlap : overlaps) {
     if (overlap.axis.dilation != 1 || !overlap.taps.isConstant() || overlap.taps == 0 ||
         mod(overlap.taps, overlap.axis.stride) != 0)
@@ -278,8 +278,10 @@ bool suitsPhases(Tensor filters, const std::vector<Overlap>& overlaps) {
 
 /// The positions that are equal modulo the stride, a phase, meet the same taps. So each phase is an
 /// ordinary convolution, and they are computed as one whose channels are ordered by phase.
-Tensor convolveByPhases(Tensor x, Tensor filters, const std::vector<Overlap>& overlaps) {
-  Shape strides, counts, skipped, shape{x.dim(0), filters.dim(1)};
+/// With groups, each phase has groups of its own, and a copy of the input for them.
+Tensor convolveByPhases(Tensor x, Tensor filters, int64_t groups,
+                        const std::vector<Overlap>& overlaps) {
+  Shape strides, counts, skipped, shape{x.dim(0), filters.dim(1) * groups};
   std::vector<ir::WindowAxis> window;
   for (const Overlap& overlap : overlaps) {
     const auto& [size, taps, outputSize, axis] = overlap;
@@ -290,17 +292,22 @@ Tensor convolveByPhases(Tensor x, Tensor filters, const std::vector<Overlap>& ov
     window.push_back({.padBefore = counts.back() - 1 - skipped.back(),
                       .padAfter = max(overlap.source(max(outputSize, 1) - 1, 0) + 1 - size, 0)});
   }
-  const Index outputs = filters.dim(1), phases = ir::product(strides);
-  const Tensor byPhase =
-      view(filters, join({strides, {outputs, filters.dim(0)}, counts}), [&](const Point& out) {
+  const Index outputs = shape[1], phases = ir::product(strides);
+  const Index inputs = floorDiv(filters.dim(0), groups);
+  const Tensor byPhase = view(
+      filters, join({strides, {groups, filters.dim(1), inputs}, counts}), [&](const Point& out) {
         const size_t rank = overlaps.size();
-        Point source{out[rank + 1], out[rank]};
+        Point source{out[rank] * inputs + out[rank + 2], out[rank + 1]};
         for (size_t k = 0; k < rank; ++k)
-          source.push_back(out[k] + (counts[k] - 1 - out[rank + 2 + k]) * strides[k]);
+          source.push_back(out[k] + (counts[k] - 1 - out[rank + 3 + k]) * strides[k]);
         return source;
       });
-  const Tensor all =
-      conv(x, reshape(byPhase, join({{phases * outputs, filters.dim(0)}, counts})), window, 1);
+  if (groups > 1) {
+    x = view(x, with(x.shape(), 1, filters.dim(0) * phases),
+             [&](const Point& out) { return with(out, 1, mod(out[1], filters.dim(0))); });
+  }
+  const Tensor all = conv(x, reshape(byPhase, join({{phases * outputs, inputs}, counts})), window,
+                          groups > 1 ? groups * phases.value() : 1);
   return view(all, shape, [&](Point out) {
     Point phase;
     for (size_t k = 0; k < overlaps.size(); ++k) {
@@ -324,7 +331,8 @@ constexpr Operator kOperators[] = {
 Tensor convolve(OnnxNode& node, Tensor x, Tensor filters) {
   std::vector<ir::WindowAxis> window = slidingWindow(node, x, tapsOf(node, filters));
   const int64_t groups = groupsOf(node);
-  if (groups > 1 && isFloat(x.element()) && !isKnownFinite(filters.value()))
+  const bool isDilated = std::ranges::any_of(window, [](auto axis) { return axis.dilation > 1; });
+  if ((groups > 1 || isDilated) && isFloat(x.element()) && !isKnownFinite(filters.value()))
     x = takePadding(x, window);
   return conv(x, filters, std::move(window), groups);
 }
@@ -346,7 +354,7 @@ Tensor convolveTransposed(OnnxNode& node, Tensor x, Tensor filters,
   for (int k = 0; k < std::ssize(taps); ++k) {
     overlaps.push_back({x.dim(2 + k), taps[k], sizes[k], window[k]});
   }
-  if (groups == 1 && suitsPhases(filters, overlaps)) return convolveByPhases(x, filters, overlaps);
+  if (suitsPhases(filters, groups, overlaps)) return convolveByPhases(x, filters, groups, overlaps);
 
   const Index tapCount = ir::product(taps);
   const Tensor pointwise =

@@ -5,6 +5,7 @@
 #include "ir/definition.h"
 #include "ir/expr/substitution.h"
 #include "ir/kernel/anchor.h"
+#include "ir/kernel/pixels_last.h"
 #include "ir/rewrite/regions.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/tensor_ops.h"
@@ -188,13 +189,12 @@ std::unordered_set<Value> leavingInOrder(const Function& function) {
   return leaving;
 }
 
-/// Whether the lines of an image fill the widest register tiles. A signal of unknown length is
-/// taken to be long.
-bool fillsTiles(const Shape& image) {
-  constexpr int64_t kTile = 4 * Target::kPanelWidth;
-  const Index length = image.back();
-  return length.isConstant() ? mod(-length, kTile).value() * 8 <= length.value()
-                             : image.size() == 3;
+/// The lanes that the lines of an image leave idle, in hundredths of those that they use. A signal
+/// of unknown length is taken to be long.
+int64_t idlePercentOf(const Shape& image) {
+  const int64_t length = image.back().constant().value_or(0);
+  if (length == 0) return image.size() == 3 ? 0 : 50;
+  return (Target::kPanelWidth + mod(Index(-length), Target::kPanelWidth).value()) * 100 / length;
 }
 
 /// Whether a CPU's convolution had better keep the pixels last. It then copies each window of its
@@ -205,7 +205,7 @@ bool suitsPixelsLast(const Operation& op, Value input, bool leavesInOrder) {
   const TensorType& type = op.tensorType();
   if (conv->groups != 1 || !isFloat(type.element) || filters[0] == 1 ||
       !input->tensorType().layout.isRowMajor() || !op.operands[1]->is<Constant>() ||
-      !fillsTiles(type.shape))
+      !hasPixelsLast({type.element, type.shape}))
     return false;
   // These are for each pixel, in the time that it takes to copy an element.
   constexpr int64_t kTransposed = 3, kGathered = 6, kProductsPerCopy = 4;
@@ -216,7 +216,8 @@ bool suitsPixelsLast(const Operation& op, Value input, bool leavesInOrder) {
                                                 (leavesInOrder ? outputs : 0)) +
                                  idle * depth / kProductsPerCopy;
   return depth * (conv->window.back().stride == 1 ? 1 : kGathered) +
-             (leavesInOrder ? 0 : kTransposed * outputs) <
+             (leavesInOrder ? 0 : kTransposed * outputs) +
+             idlePercentOf(type.shape) * outputs * depth / (100 * kProductsPerCopy) <
          ofChannelsLast;
 }
 

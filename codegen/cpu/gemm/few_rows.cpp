@@ -94,6 +94,12 @@ void offerGemvs(VariantChoice<Variant>& choice, const KernelForm& form, const Ti
   const int64_t columns = problem.columns.constant().value_or(0);
   if (columns > 0 && columns <= kMostVectors && nominal(problem.depth) >= kFewestSteps)
     offer(columns, true);
+  // A fixed matrix on the left is usually weights, which a decoder gives one column or a few.
+  if (!problem.columns.isConstant() && (problem.rows * problem.depth).isConstant() &&
+      nominal(problem.rows) >= kFewestSteps && nominal(problem.depth) >= kFewestSteps) {
+    offer(1, true);
+    offer(kMostVectors, true);
+  }
   if (problem.weights != GemmProblem::Weights::Unpacked ||
       nominal(problem.depth * problem.columns) < kFewestElements)
     return;

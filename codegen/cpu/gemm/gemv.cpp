@@ -92,8 +92,10 @@ class Gemv {
       for (int c = 0; c < count; ++c) {
         const Index column = first + c * apart;
         const Value factor =
-            read(right_.at(k, column),
-                 right_.at(k, column + (right_.depth.isConstant() ? ahead : 1)), lanes);
+            right_.depth.isConstant() || count == 1
+                ? read(right_.at(k, column),
+                       right_.at(k, column + (right_.depth.isConstant() ? ahead : 1)), lanes)
+                : splat(emitter_.emit(right_.at(k, column)), lanes);
         for (int row = 0; row < rows_; ++row) {
           const loop::Variable& total = (lanes == 1 ? rest : vectors)[c * rows_ + row];
           const Value other = builder_.load(left_.at(firstRow_ + row, k - laneAxis(lanes)), lanes);
