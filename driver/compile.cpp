@@ -21,6 +21,7 @@
 #include "driver/manifest.h"
 #include "driver/options/table.h"
 #include "driver/own_files.h"
+#include "driver/precision/search.h"
 #include "driver/reported_footprint.h"
 #include "ir/kernel/transfer.h"
 #include "ir/text/print.h"
@@ -60,11 +61,22 @@ std::string libraryName(const CompileOptions& options, const fs::path& library) 
   return options.name;
 }
 
+/// Where the choices for `--max-error` go, if there is such a bound.
+std::optional<fs::path> newChoicesPath(const CompileOptions& options, fs::path library) {
+  if (options.maxError == 0) return std::nullopt;
+  if (!options.choices.empty()) return options.choices;
+  refuseToReplaceOthers(library.replace_extension(".choices.json"), OwnFile::Choices);
+  return library;
+}
+
 /// Finds what is wrong with the outputs before any time is spent on the model.
-void checkOutputs(const ModelSource& model, const fs::path& library) {
+void checkOutputs(const ModelSource& model, const fs::path& library,
+                  const std::optional<fs::path>& choices) {
   if (library == headerPath(library))
     throw UsageError("the library's name may not end in .h, which is the header's");
-  for (const fs::path& output : {library, headerPath(library)}) {
+  if (choices == library || choices == headerPath(library))
+    throw UsageError("the choices need a file of their own");
+  for (const fs::path& output : {library, headerPath(library), choices.value_or(library)}) {
     if (const auto* file = std::get_if<fs::path>(&model)) refuseToOverwrite(*file, output);
     const codegen::Staging trial(output);
   }
@@ -106,6 +118,16 @@ ir::Module importFor(const ir::Target& target, const ModelSource& model,
   return module;
 }
 
+/// Sets the precisions of the nodes, from the samples or from a file.
+void choosePrecisions(const ir::Module& imported, CompileOptions& options) {
+  if (options.maxError > 0) {
+    options.precisionsOfNodes = searchPrecisions(imported, options);
+  } else if (!options.choices.empty()) {
+    options.precisionsOfNodes = readChoices(options.choices);
+    checkChoices(options.precisionsOfNodes, imported);
+  }
+}
+
 Optimized runPasses(const ir::Module& module, const CompileOptions& options,
                     transform::PassContext context) {
   const std::vector<ir::Pattern> patterns = patternsOf(options.offload);
@@ -116,6 +138,12 @@ Optimized runPasses(const ir::Module& module, const CompileOptions& options,
   };
   optimized.module = transform::pipeline(patterns)(module, context);
   return optimized;
+}
+
+Optimized importAndOptimize(const ModelSource& model, CompileOptions options) {
+  const ir::Module imported = importFor(passContextOf(options).target, model, options);
+  choosePrecisions(imported, options);
+  return runPasses(imported, options, passContextOf(options));
 }
 
 std::string kernelsAsText(const ir::Module& module, const ir::Target& target, Listing listing) {
@@ -167,18 +195,22 @@ transform::PassContext passContextOf(const CompileOptions& options) {
     if (std::ranges::find(optional, name) == optional.end())
       throw UsageError(fmt::format("'{}' is not a pass that can be disabled; those are {}", name,
                                    fmt::join(optional, ", ")));
+  checkErrorOptions(options);
   return {.level = options.level,
           .target = cpusOf(options).targets.front(),
           .disabled = options.disabledPasses,
           .afterPass = options.afterStage,
-          .precision = GpuChoice(options).precision};
+          .precision = GpuChoice(options).precision,
+          .precisionsOfNodes = precisionsOfNodes(options),
+          .weightBits = weightBitsOf(options)};
 }
 
 std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::path& library,
                                          const CompileOptions& options) {
-  const transform::PassContext context = passContextOf(options);
+  transform::PassContext context = passContextOf(options);
   const std::string name = libraryName(options, library);
-  checkOutputs(model, library);
+  const std::optional<fs::path> newChoices = newChoicesPath(options, library);
+  checkOutputs(model, library, newChoices);
   if (!context.target.gpus.empty()) codegen::cuda::requireToolkit(context.target.gpus);
   if (const auto* given = std::get_if<ir::Module>(&model)) checkNames(*given);
   codegen::Digest digest;
@@ -200,6 +232,8 @@ std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::pat
   const codegen::CpuChoice cpus = cpusOf(options);
   std::optional<ir::Module> imported = importFor(context.target, model, watched);
   provenance.hash = digest.text();
+  choosePrecisions(*imported, watched);
+  context.precisionsOfNodes = precisionsOfNodes(watched);
   const Optimized first = runPasses(*imported, watched, context);
   // It may hold much memory that the first module does not share.
   if (cpus.isAuto || cpus.targets.size() == 1) imported.reset();
@@ -213,12 +247,13 @@ std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::pat
         isFirst ? first : runPasses(imported.value(), {.offload = options.offload}, own);
     const analysis::Footprint footprint = reportedFootprint(module);
     return {module,
-            manifestOf(model, provenance, options, cpus.names(), cpu, module, footprint, leftOut),
+            manifestOf(model, provenance, watched, cpus.names(), cpu, module, footprint, leftOut),
             footprint.dims};
   };
   const codegen::LibraryEntry entry{name, optimizeFor, provenance.assumptions.outputsSizedByNames};
   std::vector<codegen::ServedCpus> served = codegen::writeLibrary(
       {&entry, 1}, {cpus.targets, cpus.isAuto, options.import.onNote}, library);
+  if (newChoices) writeChoices(*newChoices, watched.precisionsOfNodes);
   const auto* file = std::get_if<fs::path>(&model);
   if (file != nullptr && !provenance.assumptions.empty()) noteSource(library, *file);
   finishStage(kCodegenStage, first.module, start, options);
@@ -228,16 +263,14 @@ std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::pat
 fs::path headerPath(fs::path library) { return library.replace_extension(".h"); }
 
 ir::Module optimize(const ModelSource& model, const CompileOptions& options) {
-  const transform::PassContext context = passContextOf(options);
-  return runPasses(importFor(context.target, model, options), options, context).module;
+  return importAndOptimize(model, options).module;
 }
 
 std::string emit(const ModelSource& model, Listing listing, const CompileOptions& options) {
   const transform::PassContext context = passContextOf(options);
   if (listing == Listing::Cuda && context.target.gpus.empty())
     throw UsageError("only the target 'cuda' has kernels in CUDA C++");
-  const auto [module, leftOut] =
-      runPasses(importFor(context.target, model, options), options, context);
+  const auto [module, leftOut] = importAndOptimize(model, options);
   if (listing == Listing::Dot) return toDot(module, leftOut);
   if (listing == Listing::Ir || listing == Listing::IrOutline)
     return ir::toString(module, {.elideConstants = listing == Listing::IrOutline});

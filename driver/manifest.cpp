@@ -103,6 +103,7 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
       {"regions", regionsOf(module)},
       {"left_out", toJson(leftOut)},
   });
+  if (!options.precisionsOfNodes.empty()) manifest["precisions"] = options.precisionsOfNodes;
   for (const auto& [output, integers, strings] : classLabelsOf(module))
     manifest["classes"][output] = strings.empty() ? Json(integers) : Json(strings);
   return manifest.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -117,6 +118,7 @@ CompileOptions optionsInManifest(std::string_view manifest, const frontend::Impo
   CompileOptions options{.import = {.bindings = given.bindings}};
   for (const CompileOption& row : compileOptionTable())
     if (row.key != nullptr && build.contains(row.key)) row.field.set(options, build[row.key]);
+  options.precisionsOfNodes = build.value("precisions", options.precisionsOfNodes);
   // The manifest has the name that "native" stood for, without the features that the host hid.
   const std::string cpu = build.value("tuned_for", build.at("cpu"));
   const bool isNative = cpu == codegen::targetForCpu(codegen::hostArchitecture(), "native").cpu;

@@ -44,6 +44,8 @@ bool isOurs(const fs::path& file, OwnFile kind) {
     case OwnFile::Library: return codegen::hasWeightsSection(file);
     case OwnFile::Header: return std::regex_search(start, std::regex(kHeaderStart));
     case OwnFile::ZooResult: return std::regex_search(start, std::regex(kZooResultStart));
+    case OwnFile::Choices:
+      return std::regex_search(start, std::regex(R"(^\{\s*"onnx2so_choices")"));
     case OwnFile::Tensor:
       if (file.extension() == ".npy")
         return start.substr(0, start.find('}') + 1).ends_with(kNpyMark);
@@ -58,6 +60,7 @@ const char* otherNameFor(OwnFile kind) {
     case OwnFile::Header:
       return "choose another name for the library, which the header is named after, with -o or "
              "in onnx2so.compile";
+    case OwnFile::Choices: return "choose another name with --choices";
     case OwnFile::ZooResult:
     case OwnFile::Tensor: return "choose another folder with -o";
   }

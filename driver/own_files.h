@@ -15,6 +15,8 @@ enum class OwnFile : uint8_t {
   Tensor,
   /// What `zoo` records beside a library, or a report of `zoo` or `merge` in any of its forms.
   ZooResult,
+  /// What `--max-error` chose.
+  Choices,
 };
 
 /// Ends the dictionary of an .npy file. Every reader skips the spaces, and NumPy writes only one.

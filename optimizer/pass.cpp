@@ -63,6 +63,16 @@ Pass forGpu(Pass pass) {
   return pass;
 }
 
+Pass forProducts(const Pass& pass) {
+  return {pass.name_, [body = pass.body_](const ir::Module& module, const PassContext& context) {
+            bool hasProducts = false;
+            ir::forEachOperation(module.main->body, [&](const ir::Operation& op) {
+              hasProducts |= op.is<ir::Matmul>() || op.is<ir::Conv>();
+            });
+            return hasProducts ? body(module, context) : module;
+          }};
+}
+
 Pass forCpu(Pass pass) {
   pass.suitsGpu_ = false;
   return pass;

@@ -50,6 +50,7 @@ class Pass {
   friend Pass fromLevel(int level, Pass pass);
   friend Pass forCpu(Pass pass);
   friend Pass forGpu(Pass pass);
+  friend Pass forProducts(const Pass& pass);
 
   void collectNames(bool onlyOptional, std::vector<std::string>& names) const;
 
@@ -66,5 +67,7 @@ Pass fromLevel(int level, Pass pass);
 /// These run `pass` only if the target has no GPUs, and only if it has some.
 Pass forCpu(Pass pass);
 Pass forGpu(Pass pass);
+/// Spares a module that has no matmul or convolution the replay that `pass`, a single one, takes.
+Pass forProducts(const Pass& pass);
 
 }  // namespace onnx2so::transform

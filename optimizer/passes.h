@@ -27,7 +27,8 @@ Pass lowerReferences();
 /// Makes each `fn` a function of the module, whose first parameters are what it captured.
 Pass lambdaLift();
 
-/// Gives each matmul and convolution the context's precision, unless its own is as low.
+/// Gives each matmul and convolution the context's precision for its node, unless its own is as
+/// low.
 ///
 ///     %y = matmul (%x, %w)     ==>     %y = matmul (%x, %w) precision f16
 Pass setPrecision();
@@ -97,6 +98,10 @@ Pass mergeCompositeFunctions();
 /// the weights may be quantised.
 Pass interleaveGates();
 
+/// Stores each large matrix of float weights, and each table of embeddings, in the context's
+/// `weightBits`; see "optimizer/transform/weight_encoding.h". It changes what the module computes.
+Pass compressWeights();
+
 /// Makes one matmul of those that have the same input and constant weights, as an attention's
 /// queries, keys and values do. Their biases and quantised weights are joined too.
 ///
@@ -156,8 +161,9 @@ Pass alignConvChannels();
 /// tile. On integers it is used only where it is exact.
 Pass useWinograd();
 
-/// Rounds to 16-bit integers the weights of each matmul and convolution whose precision allows
-/// that, where it pays; see "ir/kernel/scaled_weights.h". The error is below TF32's.
+/// Rounds the weights of each matmul and convolution to what is fastest within its precision:
+/// scaled integers (see "ir/kernel/scaled_weights.h") or bfloat16. Those of 16 bits have less than
+/// TF32's error.
 ///
 ///     %y = matmul (%x, %w) precision tf32   ==>   %v = map f32(%codes) * %scales * %balance
 ///                                                 %y = matmul (%x, %v) precision int16
@@ -258,7 +264,7 @@ inline Pass pipeline(const std::vector<ir::Pattern>& patterns = {}) {
       // Before folding, so that a weight behind several views is copied once.
       fromLevel(1, composeViews()),
       // Before folding, which would decode small weights, and which sums the columns of the rest.
-      fromLevel(2, useIntegerProducts()),
+      fromLevel(2, forProducts(useIntegerProducts())),
       fromLevel(1, forGpu(narrowProducts())),
       fromLevel(1, foldConstant()),
       // Before layouts are chosen, so that equal values cannot be given different ones.
@@ -268,19 +274,21 @@ inline Pass pipeline(const std::vector<ir::Pattern>& patterns = {}) {
       // Once weights are plain constants, and before anything is arranged for our own kernels.
       sequential(std::move(offloading)),
       fromLevel(2, interleaveGates()),
-      fromLevel(2, forGpu(mergeSiblingProducts())),
+      // After that pass, which on a CPU takes only plain constants.
+      compressWeights(),
+      fromLevel(2, mergeSiblingProducts()),
       // After that pass, which knows by its slices that a rotation is no epilogue.
       fromLevel(2, forGpu(lowerToMaps())),
       fromLevel(2, forGpu(fuseLoops())),
-      fromLevel(2, forCpu(lowerNarrowConvs())),
-      fromLevel(3, forCpu(squeezeConvs())),
+      fromLevel(2, forCpu(forProducts(lowerNarrowConvs()))),
+      fromLevel(3, forCpu(forProducts(squeezeConvs()))),
       fromLevel(2, alterOpLayout()),
       // It needs channels to be last, and leaves matmuls whose weights have yet to be packed.
-      fromLevel(3, forCpu(useWinograd())),
-      fromLevel(2, forCpu(padShallowConvs())),
+      fromLevel(3, forCpu(forProducts(useWinograd()))),
+      fromLevel(2, forCpu(forProducts(padShallowConvs()))),
       fromLevel(2, forGpu(alignConvChannels())),
       fromLevel(2, forCpu(scaleWeights())),
-      fromLevel(2, packWeights()),
+      fromLevel(2, forProducts(packWeights())),
       fromLevel(2, shareTiedWeights()),
       // Each use of a weight has packed a copy of its own.
       fromLevel(2, eliminateCommonSubexpressions()),

@@ -46,6 +46,7 @@ uint64_t readFeatureWord(FeatureWord word) {
     case FeatureWord::Cpuid7Subleaf1Edx: return cpuid(7, 1).edx;
     case FeatureWord::CpuidExtended1Ecx: return cpuid(0x80000001).ecx;
     case FeatureWord::Xcr0: return readXcr0();
+    case FeatureWord::TilePermission: return os::requestTileRegisters() ? 1 : 0;
     case FeatureWord::Hwcap:
     case FeatureWord::Hwcap2: return 0;
   }

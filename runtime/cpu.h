@@ -19,6 +19,8 @@ enum class FeatureWord : int32_t {
   // AArch64: from the auxiliary vector.
   Hwcap,
   Hwcap2,
+  /// x86-64: reading it asks the kernel for AMX's registers, and gives 1 if it agrees.
+  TilePermission,
 };
 
 /// Zero where this processor has no such word.

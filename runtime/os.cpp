@@ -144,4 +144,11 @@ void readText(const char* path, char* text, size_t capacity) {
 
 uint64_t auxiliaryValue(uint64_t type) { return getauxval(type); }
 
+#if defined(__x86_64__)
+bool requestTileRegisters() {
+  constexpr long kSysArchPrctl = 158, kRequestComponent = 0x1023, kTileData = 18;
+  return syscall(kSysArchPrctl, kRequestComponent, kTileData) == 0;
+}
+#endif
+
 }  // namespace onnx2so::runtime::os

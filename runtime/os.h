@@ -42,4 +42,8 @@ void readText(const char* path, char* text, size_t capacity);
 
 uint64_t auxiliaryValue(uint64_t type);
 
+/// For all threads of the process, on x86-64. Linux refuses if it is older than 5.16, or if a
+/// signal stack is too small to save them.
+bool requestTileRegisters();
+
 }  // namespace onnx2so::runtime::os

@@ -10,6 +10,9 @@
 //
 // That is an online softmax. If the weights are some other function of a row's scores, one key
 // block has all the keys, and the model's own formulas are applied to it.
+//
+// Where the precision allows, an online softmax has its microkernels in I16 too; see
+// "scaled_attention.h".
 
 #include <fmt/format.h>
 
@@ -18,6 +21,7 @@
 #include "codegen/cpu/attention_rows.h"
 #include "codegen/cpu/gemm/microkernel.h"
 #include "codegen/cpu/online_softmax.h"
+#include "codegen/cpu/scaled_attention.h"
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/tasks.h"
 
@@ -51,7 +55,7 @@ bool isOnline(const kind::Attention& attention) {
 class AttentionSchedule {
  public:
   AttentionSchedule(const KernelForm& form, const kind::Attention& attention,
-                    const RegisterTile& tile, const Target& target)
+                    const RegisterTile& tile, const Instruction* forWords, const Target& target)
       : emitter_(form, target.vectors),
         rows_(emitter_, attention),
         attention_(attention.form),
@@ -66,6 +70,10 @@ class AttentionSchedule {
         values_(builder().allocate(type_, padded(attention_.columns()) * attention_.keys)) {
     if (isOnline(attention))
       online_.emplace(emitter_, *attention.softmax, rows_, sums_, kTilesPerBlock * tile_.rows);
+    if (forWords != nullptr)
+      scaled_.emplace(builder(), attention_,
+                      RegisterTile{tile.rows, tile.vectors, tile.width, forWords},
+                      kTilesPerBlock * tile_.rows, keysPerBlock_);
   }
 
   loop::Program run() {
@@ -89,6 +97,14 @@ class AttentionSchedule {
   }
 
  private:
+  /// Where a matmul's sums go. Integers are first multiplied by the factors of their row and
+  /// column.
+  struct Sums {
+    ScratchRows rows;
+    bool accumulates;
+    std::optional<std::pair<Address, Address>> factors{};
+  };
+
   loop::Builder& builder() { return emitter_.builder(); }
   Index padded(Index columns) const { return ceilDiv(columns, tile_.columns()) * tile_.columns(); }
 
@@ -101,7 +117,7 @@ class AttentionSchedule {
   /// Visits the panels of a matrix that is packed at `start`, for the columns [begin, end). If the
   /// number of columns is known, the last panel has no more vectors than it needs.
   void forEachPanel(const ComputedMatrix& matrix, const Address& start, Index begin, Index end,
-                    const std::function<void(const RegisterTile&, const Panel&, Index)>& visit) {
+                    const ScaledAttention::PanelVisitor& visit) {
     const auto visitAt = [&](const RegisterTile& tile, Index first) {
       visit(tile, Panel(tile, start + first * matrix.depth), first);
     };
@@ -124,6 +140,19 @@ class AttentionSchedule {
     };
     pack(rows_.keys(), keys_);
     pack(online_ ? online_->values() : rows_.values(), values_);
+    if (!scaled_) return;
+    const auto panelsOf = [this](const ComputedMatrix& matrix, const Address& start) {
+      return [=, this](const ScaledAttention::PanelVisitor& visit) {
+        forEachPanel(matrix, start, 0, matrix.columns, visit);
+      };
+    };
+    scaled_->roundHead(panelsOf(rows_.keys(), keys_), panelsOf(rows_.values(), values_));
+  }
+
+  /// Emits `body` for each kind of operands that the block may have.
+  void forEachKind(const std::function<void(bool isScaled)>& body) {
+    if (!scaled_) return body(false);
+    builder().branch(isRegular_, [&] { body(true); }, [&] { body(false); });
   }
 
   void emitBlock(const Block& block) {
@@ -132,14 +161,15 @@ class AttentionSchedule {
                      [&](Index row) { body(row, row - block.firstRow); });
     };
     forEachRow([&](Index row, Index place) { rows_.copyQuery(row, queries_.at(place)); });
+    if (scaled_) isRegular_ = scaled_->roundQueries(queries_, block.endRow - block.firstRow);
     if (online_) {
       return online_->run(block, keysPerBlock_, [&](Index first, Index count) {
-        computeScores(block, first, count);
+        forEachKind([&](bool isScaled) { computeScores(block, first, count, isScaled); });
         online_->update(block, scores_, first, count);
-        addValues(block, scores_, first, count);
+        forEachKind([&](bool isScaled) { addValues(block, scores_, first, count, isScaled); });
       });
     }
-    computeScores(block, 0, attention_.keys);
+    computeScores(block, 0, attention_.keys, false);
     forEachRow([&](Index row, Index place) {
       rows_.weigh(row, scores_.at(place));
       builder().loop(ceilDiv(attention_.columns(), tile_.width), [&](Index vector) {
@@ -150,39 +180,63 @@ class AttentionSchedule {
     builder().loop(ceilDiv(attention_.keys, kStepsPerChunk), [&](Index chunk) {
       const Index first = chunk * kStepsPerChunk;
       addValues(block, scores_.from(0, first), first,
-                builder().let(min(attention_.keys - first, kStepsPerChunk), kStepsPerChunk + 1));
+                builder().let(min(attention_.keys - first, kStepsPerChunk), kStepsPerChunk + 1),
+                false);
     });
     forEachRow([&](Index row, Index place) { rows_.finish(row, sums_.from(place)); });
   }
 
   /// For `count` keys from `first` on.
-  void computeScores(const Block& block, Index first, Index count) {
+  void computeScores(const Block& block, Index first, Index count, bool isScaled) {
     forEachPanel(rows_.keys(), keys_, first, first + count,
                  [&](const RegisterTile& tile, const Panel& panel, Index key) {
-                   multiply(block, tile, queries_, panel, attention_.depth,
-                            scores_.from(0, key - first), false);
+                   const Sums sums{scores_.from(0, key - first), false};
+                   if (!isScaled)
+                     return multiply(block, tile, queries_, panel, attention_.depth, sums);
+                   multiply(block, tile, scaled_->queries(), scaled_->keysFrom(tile, key),
+                            attention_.depth, sums);
                  });
   }
 
-  void addValues(const Block& block, const ScratchRows& weights, Index first, Index count) {
+  void addValues(const Block& block, const ScratchRows& weights, Index first, Index count,
+                 bool isScaled) {
+    if (isScaled) scaled_->roundTerms(weights, block.endRow - block.firstRow, first, count);
     forEachPanel(rows_.values(), values_, 0, attention_.columns(),
                  [&](const RegisterTile& tile, const Panel& panel, Index column) {
-                   multiply(block, tile, weights, panel.after(first), count, sums_.from(0, column),
-                            true);
+                   const Sums sums{sums_.from(0, column), true};
+                   if (!isScaled)
+                     return multiply(block, tile, weights, panel.after(first), count, sums);
+                   multiply(block, tile, scaled_->terms(), scaled_->valuesFrom(tile, first, column),
+                            count, sums);
                  });
+  }
+
+  void multiply(const Block& block, const RegisterTile& tile,
+                const ScaledAttention::Scaled<ScratchRows>& left,
+                const ScaledAttention::Scaled<Panel>& right, Index depth, Sums result) {
+    result.factors = {left.factors, right.factors};
+    multiply(block, scaled_->tileLike(tile), left.operand, right.operand, depth, result);
   }
 
   void multiply(const Block& block, const RegisterTile& tile, const ScratchRows& left,
-                const Panel& panel, Index steps, const ScratchRows& result, bool accumulates) {
+                const Panel& panel, Index depth, const Sums& result) {
     tiling_.forEachTile(builder(), block, [&](const RowTiling::Tile& rows) {
       const Index place = rows.firstRow - block.firstRow;
-      Microkernel sums(builder(), tile, rows.height, type_);
+      Microkernel sums(builder(), tile, rows.height, result.factors ? DType::I32 : type_);
       sums.add(
-          steps, [&](int r, Index step) { return builder().load(left.at(place + r, step), 1); },
+          ceilDiv(depth, tile.depth()),
+          [&](int r, Index step) {
+            return builder().load(left.at(place + r, step * tile.depth()), tile.depth());
+          },
           [&](int v, Index step) { return panel.load(builder(), v, step); });
       sums.forEach([&](int r, int v, loop::Value sum) {
-        const Address to = result.at(place + r, v * tile.width);
-        builder().store(to, accumulates ? sum + builder().load(to, tile.width) : sum);
+        const Address to = result.rows.at(place + r, v * tile.width);
+        const auto old = [&] { return builder().load(to, tile.width); };
+        if (!result.factors) return builder().store(to, result.accumulates ? sum + old() : sum);
+        const auto& [ofRows, ofColumns] = *result.factors;
+        const loop::Value part = cast(sum, type_) * builder().load(ofRows + (place + r), 1);
+        const loop::Value factor = builder().load(ofColumns + v * tile.width, tile.width);
+        builder().store(to, result.accumulates ? mulAdd(part, factor, old()) : part * factor);
       });
     });
   }
@@ -197,6 +251,9 @@ class AttentionSchedule {
   ScratchRows queries_, scores_, sums_;
   Address keys_, values_;
   std::optional<OnlineSoftmax> online_;
+  std::optional<ScaledAttention> scaled_;
+  /// Whether the block that is being emitted can be multiplied in integers.
+  loop::Value isRegular_;
 };
 
 }  // namespace
@@ -210,13 +267,19 @@ Schedule scheduleAttention(const KernelForm& form, const kind::Attention& attent
                [&] { return scheduleFewQueries(form, attention, target); });
   choice.offer(0, [&]() -> Variant {
     const RegisterTile tile = widestTileFor(target, type);
+    const Instruction* forWords =
+        form.precision() != Precision::F32 && isOnline(attention)
+            ? ScaledAttention::instructionFor(attention.form, tile, target)
+            : nullptr;
+    RegisterTile used = tile;
+    if (forWords != nullptr) used.instruction = forWords;
     std::string plan =
-        fmt::format("{}, query blocks of {}", describe(tile), kTilesPerBlock * tile.rows);
+        fmt::format("{}, query blocks of {}", describe(used), kTilesPerBlock * tile.rows);
     if (isOnline(attention)) {
       plan += fmt::format(", online softmax over {} keys", keysPerBlockFor(tile, target.caches));
       if (!attention.softmax->isNegligible.isConstant()) plan += ", skipping masked ones";
     }
-    return {AttentionSchedule(form, attention, tile, target).run(), plan};
+    return {AttentionSchedule(form, attention, tile, forWords, target).run(), plan};
   });
   return choice.take();
 }

@@ -38,7 +38,9 @@ OnlineSoftmax::OnlineSoftmax(ElementEmitter& emitter, const SoftmaxForm& softmax
       width_(emitter.vectors().lanesOf(DType::F32)),
       sums_(sums),
       totals_{builder_.allocate(DType::F32, mostRows * width_), width_},
-      peaks_(builder_.allocate(DType::F32, mostRows)) {}
+      mostRows_(mostRows),
+      peaks_(builder_.allocate(DType::F32, mostRows + width_)),
+      factors_(builder_.allocate(DType::F32, mostRows + width_)) {}
 
 /// A power of two that is at least the number of keys.
 Scalar OnlineSoftmax::headroom() const {
@@ -55,6 +57,16 @@ ComputedMatrix OnlineSoftmax::values() const {
 void OnlineSoftmax::forEachRow(const Block& block, const RowBody& body) {
   builder_.loop(block.firstRow, block.endRow, softmax_.attention.queries(),
                 [&](Index row) { body(row, row - block.firstRow); });
+}
+
+/// What is computed once for a row is a long chain, so a vector of rows shares it. The last row is
+/// repeated.
+void OnlineSoftmax::forEachVectorOfRows(const Block& block, const RowBody& body) {
+  const Index vectors = ceilDiv(block.endRow - block.firstRow, width_);
+  builder_.loop(0, vectors, mostRows_, [&](Index vector) {
+    const Index row = block.firstRow + vector * width_ + laneAxis(width_);
+    body(min(row, softmax_.attention.queries() - 1), vector * width_);
+  });
 }
 
 /// Sets each vector that a row has summed.
@@ -77,8 +89,12 @@ void OnlineSoftmax::run(const Block& block, int64_t keysPerBlock,
   const auto flag = [&](bool value) { return emitter_.emit(Scalar::boolean(value)); };
   const Variable maySkip(flag(true)), isPending(flag(true));
   const auto attempt = [&] {
+    forEachVectorOfRows(block, [&](Index, Index place) {
+      const Value ones = builder_.literal(DType::F32, {}, width_).like(1);
+      builder_.store(peaks_ + place, ones.like(kLowest));
+      builder_.store(factors_ + place, ones);
+    });
     forEachRow(block, [&](Index, Index place) {
-      builder_.store(peaks_ + place, emitter_.emit(Scalar::real(DType::F32, kLowest)));
       forEachSum(place, [&](const Address&) { return builder_.literal(DType::F32, {}, width_); });
     });
     const Variable hasSkipped(flag(false));
@@ -102,10 +118,18 @@ void OnlineSoftmax::run(const Block& block, int64_t keysPerBlock,
   };
   builder_.loopWhile([&] { return isPending.get(); }, attempt);
 
+  forEachRow(block, [&](Index, Index place) {
+    builder_.store(factors_ + place,
+                   foldLanes(Arithmetic::Add, builder_.load(totals_.at(place), width_), 1));
+  });
+  forEachVectorOfRows(block, [&](Index rows, Index place) {
+    const Value weight =
+        weightOfPeak(emitter_, softmax_, rows_.pointAt(rows), builder_.load(peaks_ + place, width_),
+                     builder_.load(factors_ + place, width_));
+    builder_.store(factors_ + place, splat(weight, width_));
+  });
   forEachRow(block, [&](Index row, Index place) {
-    const Value total = foldLanes(Arithmetic::Add, builder_.load(totals_.at(place), width_), 1);
-    const Value weight = weightOfPeak(emitter_, softmax_, rows_.pointAt(row),
-                                      builder_.load(peaks_ + place, 1), total);
+    const Value weight = builder_.load(factors_ + place, 1);
     rows_.finish(row, [&](Index column, int lanes) {
       return normalised(emitter_, softmax_, builder_.load(sums_.at(place, column), lanes), weight) *
              emitter_.emit(headroom());
@@ -154,13 +178,17 @@ Value OnlineSoftmax::storeLogits(Index row, const Address& scores, Index first, 
 void OnlineSoftmax::update(const Block& block, const ScratchRows& scores, Index first,
                            Index count) {
   forEachRow(block, [&](Index row, Index place) {
-    const Value old = builder_.load(peaks_ + place, 1);
-    const Value peak = greaterOf(old, storeLogits(row, scores.at(place), first, count));
+    builder_.store(factors_ + place, storeLogits(row, scores.at(place), first, count));
+  });
+  forEachVectorOfRows(block, [&](Index, Index place) {
+    const Value old = builder_.load(peaks_ + place, width_);
+    const Value peak = greaterOf(old, builder_.load(factors_ + place, width_));
     builder_.store(peaks_ + place, peak);
-    const Value shrinking = splat(flushedExp(old - peak), width_);
-    forEachSum(place, [&](const Address& sum) { return builder_.load(sum, width_) * shrinking; });
+    builder_.store(factors_ + place, flushedExp(old - peak));
   });
   forEachRow(block, [&](Index, Index place) {
+    const Value shrinking = builder_.load(factors_ + place, 1);
+    forEachSum(place, [&](const Address& sum) { return builder_.load(sum, width_) * shrinking; });
     const Value peak = builder_.load(peaks_ + place, 1);
     const Variable total(builder_.load(totals_.at(place), width_));
     const Index padded = ceilDiv(count, width_) * width_;

@@ -33,6 +33,7 @@ class OnlineSoftmax {
 
   ir::Scalar headroom() const;
   void forEachRow(const Block& block, const RowBody& body);
+  void forEachVectorOfRows(const Block& block, const RowBody& body);
   void forEachSum(ir::Index place, const std::function<loop::Value(const loop::Address&)>& value);
   ir::Scalar atKey(ir::Scalar scalar, ir::Index row, ir::Index key) const;
   void dropMaskedKeys(const Block& block, ir::Index first, const loop::Variable& count,
@@ -47,7 +48,9 @@ class OnlineSoftmax {
   int width_;
   /// A row's total is a vector, whose lanes are added at the end.
   ScratchRows sums_, totals_;
-  loop::Address peaks_;
+  int64_t mostRows_;
+  /// By row. The second passes a value between the loops over rows and those over vectors of them.
+  loop::Address peaks_, factors_;
 };
 
 }  // namespace onnx2so::codegen

@@ -163,7 +163,7 @@ class WinogradSchedule {
 
   void multiply(Index tiles, const Streams& streams) {
     const Index number = matrixAt(matrix_);
-    const ScaledProduct::Input input = [&](Index row, const Point&) {
+    const InputRows input = [&](Index row, const Point&) {
       return [=, this](Index k, int lanes) {
         return builder().load(inputs_.at(number, row, k), lanes);
       };
@@ -184,8 +184,8 @@ class WinogradSchedule {
     });
   }
 
-  void multiplyTile(const ScaledProduct::Input& input, Index row, Index first,
-                    const ScratchRows& results, const std::function<void(Index, int)>& prefetch) {
+  void multiplyTile(const InputRows& input, Index row, Index first, const ScratchRows& results,
+                    const std::function<void(Index, int)>& prefetch) {
     const Index k = Index::axis(matmul_.type.rank(), depth_), column = axesOf(shape()).back();
     const ComputedMatrix weights{at(operands_.weight, pointAt(column, k)), k, depth_, column,
                                  columns_};

@@ -50,11 +50,23 @@ CpuChoice::CpuChoice(ir::Architecture architecture, const std::string& names)
     }
   }
   if (targets.empty()) targets.push_back(targetForCpu(architecture, names));
+  // Linux may refuse a process the tile registers, on any CPU that has them.
+  for (ir::Target target : std::vector(targets)) {
+    if (target.architecture != ir::Architecture::X86_64 || !hasFeatures(target, "+amx-tile"))
+      continue;
+    target.features += (target.features.empty() ? "" : ",") + std::string(kWithoutTiles);
+    target.instructions = nativeInstructions(target);
+    targets.push_back(std::move(target));
+  }
   std::ranges::stable_sort(targets, std::greater(), capabilityOf);
 }
 
 std::string CpuChoice::names() const {
-  return llvm::join(llvm::map_range(targets, std::mem_fn(&ir::Target::cpu)), ",");
+  std::vector<std::string> all;
+  for (const ir::Target& target : targets) {
+    if (!target.features.ends_with(kWithoutTiles)) all.push_back(target.cpu);
+  }
+  return llvm::join(all, ",");
 }
 
 }  // namespace onnx2so::codegen

@@ -7,6 +7,9 @@
 
 namespace onnx2so::codegen {
 
+/// Ends the features of the twin that a choice adds for each CPU with AMX.
+inline constexpr std::string_view kWithoutTiles = "-amx-int8,-amx-bf16,-amx-tile";
+
 /// The CPUs that a library holds code for, in the order in which it tries them.
 struct CpuChoice {
   /// `names` has one or more of these, with commas between. Throws CompileError for an unknown one.

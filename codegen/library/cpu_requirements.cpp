@@ -61,6 +61,11 @@ constexpr CpuFeature kX86Features[] = {
     {"avxvnniint8", Cpuid7Subleaf1Edx, bit(4), "^VPDPB(SS|SU|UU)D"},
     {"avxneconvert", Cpuid7Subleaf1Edx, bit(5), "^V(BCSTNE|CVTNE([EO]|PS2BF16[Yr]))"},
     {"avxvnniint16", Cpuid7Subleaf1Edx, bit(10), "^VPDPW(SU|US|UU)D"},
+    {"amx-tile", Cpuid7Edx, bit(24), "TILE"},
+    {"amx-bf16", Cpuid7Edx, bit(22), "^TDPBF16"},
+    {"amx-int8", Cpuid7Edx, bit(25), "^TDPB[SU]"},
+    // Asking changes the process, so it comes after the others.
+    {"amx-tile", TilePermission, bit(0), "TILE"},
     {"egpr", Cpuid7Subleaf1Edx, bit(21), kAnyOpcode},
     {"egpr", Xcr0, bit(19), kAnyOpcode},
     {"sse4a", CpuidExtended1Ecx, bit(6), "^(EXTRQ|INSERTQ|MOVNTS[SD])"},

@@ -8,6 +8,7 @@
 
 #include "codegen/compile_engine.h"
 #include "codegen/library/c_header.h"
+#include "codegen/library/cpu_choice.h"
 #include "codegen/library/cpu_requirements.h"
 #include "codegen/library/gpu_code.h"
 #include "codegen/library/plan_writer.h"
@@ -73,6 +74,8 @@ class VersionWriter {
  private:
   /// The host's kernels, which alone have features listed, keep the names that they have alone.
   std::string suffixFor(const ir::Target& cpu) const {
+    if (cpu.features.ends_with(kWithoutTiles))
+      return identifierCharacters("_" + cpu.cpu + "_without_amx");
     if (options_.cpus.size() == 1 || !cpu.features.empty()) return "";
     return identifierCharacters("_" + cpu.cpu);
   }
@@ -138,7 +141,9 @@ class VersionWriter {
     }
     const auto others = std::ranges::stable_partition(
         waiting_, [&](const ir::Target& other) { return !hasAll(other, features); });
-    for (const ir::Target& other : others) served.names.push_back(other.cpu);
+    for (const ir::Target& other : others) {
+      if (!other.features.ends_with(kWithoutTiles)) served.names.push_back(other.cpu);
+    }
     waiting_.erase(others.begin(), others.end());
     return served;
   }

@@ -174,7 +174,18 @@ class KernelEmitter {
     b_.SetInsertPoint(newBlock());
   }
 
-  void operator()(const loop::Intrinsic& /*call*/) { ONNX2SO_UNREACHABLE(); }
+  /// Here it is one of LLVM's that gives nothing, whose pointers may stand among its operands.
+  void operator()(const loop::Intrinsic& s) {
+    const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(s.name);
+    ONNX2SO_CHECK(id != llvm::Intrinsic::not_intrinsic);
+    llvm::SmallVector<Value*> arguments;
+    auto address = s.addresses.begin();
+    auto operand = s.operands.begin();
+    for (const llvm::Type* type : llvm::Intrinsic::getType(b_.getContext(), id)->params())
+      arguments.push_back(type->isPointerTy() ? indices_.pointerTo(*address++)
+                                              : valueOf(*operand++));
+    b_.CreateIntrinsic(b_.getVoidTy(), id, arguments);
+  }
 
  private:
   void emit(const loop::Block& block) {

@@ -4,8 +4,6 @@
 
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
-#include <charconv>
-#include <cmath>
 #include <sstream>
 
 #include "driver/error.h"
@@ -80,13 +78,7 @@ std::optional<int64_t> Arguments::integer(const std::string& option, int64_t lea
 
 std::optional<double> Arguments::amount(const std::string& option) const {
   const std::optional<std::string> text = value(option);
-  if (!text) return std::nullopt;
-  double number = 0;
-  const std::from_chars_result whole{text->data() + text->size(), {}};
-  if (std::from_chars(text->data(), whole.ptr, number) != whole || !std::isfinite(number) ||
-      number < 0)
-    throw UsageError(fmt::format("--{} needs a number of 0 or more, not '{}'", option, *text));
-  return number;
+  return text ? std::optional(parseAmount(*text, option)) : std::nullopt;
 }
 
 void Arguments::refuse(std::span<const Option> options, std::string_view when) const {

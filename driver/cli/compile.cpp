@@ -126,10 +126,12 @@ std::string describe(std::span<const codegen::ServedCpus> variants) {
 
 void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOptions options) {
   const fs::path library = arguments.value("output").value_or(model.stem().string() + ".so");
-  std::string description;
+  std::string description, choice;
   {
     const StatusLine status(isatty(STDERR_FILENO) != 0 && !arguments.has("print-after"));
     status.show("importing");
+    options.onProgress = [&](const std::string& text) { status.show(text.c_str()); };
+    options.onChosen = [&](const std::string& text) { choice = text; };
     options.afterStage = [&, next = options.afterStage](const std::string& stage,
                                                         const ir::Module& module, double seconds) {
       if (stage == kImportStage && !arguments.has("output"))
@@ -139,7 +141,7 @@ void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOpti
       if (module.memory) description = describe(module);
     };
     const std::vector<codegen::ServedCpus> served = compile(model, library, options);
-    description += describe(served);
+    description += describe(served) + choice;
   }
   fmt::print("wrote {} ({}) and {}\n", printable(library.string()),
              sizeText(fs::file_size(library)), printable(headerPath(library).string()));
@@ -150,7 +152,7 @@ void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOpti
 }
 
 ExitStatus run(const Arguments& arguments) {
-  CompileOptions options = compileOptions(arguments);
+  CompileOptions options = compileOptions(arguments, /*statesError=*/true);
   const std::vector<std::string> printed = stagesToPrint(arguments, options);
   Table times("><");
   double total = 0;
@@ -186,6 +188,7 @@ Command compileCommand() {
           "  onnx2so bert.onnx -o lib/bert.so --dim batch=1 --dim seq=1..512 --cpu x86-64-v3\n",
       .options = {{"Output", kOutputOptions, Section::Output},
                   kCodeGroup,
+                  kBoundGroup,
                   kShapeGroup,
                   kGraphGroup,
                   {"Looking inside", kInsightOptions}},

@@ -53,10 +53,12 @@ void printNoteOnce(const std::string& note) {
 
 }  // namespace
 
-CompileOptions compileOptions(const Arguments& arguments) {
+CompileOptions compileOptions(const Arguments& arguments, bool statesError) {
   CompileOptions options{.import = {.onNote = printNoteOnce}};
   for (const CompileOption& row : compileOptionTable()) {
     const std::string name = row.usage.longName();
+    // Other subcommands have a --data of their own.
+    if (row.section == Section::Bound && !statesError) continue;
     if (arguments.has(name)) row.field.parse(options, arguments.given(name));
   }
   return options;

@@ -23,6 +23,7 @@ inline constexpr Option kToleranceOptions[] = {
 inline constexpr OptionGroup kShapeGroup{"Shapes", {}, Section::Shapes};
 inline constexpr OptionGroup kGraphGroup{"Changing the model", {}, Section::Graph};
 inline constexpr OptionGroup kCodeGroup{"Generating code", {}, Section::Code};
+inline constexpr OptionGroup kBoundGroup{"Stating the error", {}, Section::Bound};
 inline constexpr OptionGroup kToleranceGroup{"Tolerances", kToleranceOptions};
 
 inline constexpr Option kInputOption{"input,i", "NAME=FILE|JSON",
@@ -35,7 +36,7 @@ inline constexpr Option kNoJitOption{
 inline constexpr Option kJsonOption{"json", nullptr, "print the report as JSON"};
 
 /// From those of the table of options that the subcommand takes.
-CompileOptions compileOptions(const Arguments& arguments);
+CompileOptions compileOptions(const Arguments& arguments, bool statesError = false);
 inline frontend::ImportOptions importOptions(const Arguments& arguments) {
   return compileOptions(arguments).import;
 }

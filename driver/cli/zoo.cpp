@@ -202,6 +202,7 @@ Command zooCommand() {
                   {"Choosing models", kChoiceOptions},
                   {"Resources", kResourceOptions},
                   kCodeGroup,
+                  kBoundGroup,
                   kComparingGroup,
                   kToleranceGroup},
       .run = runZoo,

@@ -65,6 +65,12 @@ int parseLevel(const Given& given) {
   return static_cast<int>(parseInteger(given.single(), given.option, 0, 3));
 }
 
+double parseBound(const Given& given) {
+  const double bound = parseAmount(given.single(), given.option);
+  if (bound == 0) throw UsageError("--max-error must be above 0");
+  return bound;
+}
+
 std::map<std::string, int> parseLastPositions(Given given) {
   for (std::string& text : given.values) {
     if (text.find('=') == std::string::npos) text += fmt::format("={}", ir::kUsualPositionAxis);
@@ -123,12 +129,21 @@ std::span<const CompileOption> compileOptionTable() {
       {Output, {"arch", "x86_64|aarch64", "compile for another architecture than this machine's"},
        "arch", "arch", text(&CompileOptions::architecture)},
 
+      {Bound, {"max-error", "E", "choose each layer's precision, for this relative error"},
+       "max_error", nullptr, field(&CompileOptions::maxError, parseBound)},
+      {Bound, {"data", "DIR", "the samples to choose by, in test_data_set_N/"},
+       "data", nullptr, text(&CompileOptions::data)},
+
       {Code, {"target", "llvm|cuda", "what runs the model: the CPU (default), or an NVIDIA GPU"},
        "target", "target", text(&CompileOptions::target)},
       {Code, {"gpu", "sm_80[,...]", "the GPUs that get machine code (default: sm_80,sm_90)"},
        "gpu", "gpus", list(&CompileOptions::gpus)},
       {Code, {"precision", "f32|tf32|f16|bf16", "what products may round to (default: f32)"},
        "precision", "precision", text(&CompileOptions::precision)},
+      {Code, {"weights", "f16|int8|int4", "store large float matrices so (default: f32)"},
+       "weights", "weights", text(&CompileOptions::weights)},
+      {Code, {"choices", "FILE", "the precision of each layer; --max-error writes it"},
+       "choices", nullptr, text(&CompileOptions::choices)},
       {Code, {"opt-level,O", "0..3", "how much to optimise (default: 3)"},
        "opt_level", "opt_level", field(&CompileOptions::level, parseLevel)},
       {Code, {"cpu", "NAME[,NAME...]",

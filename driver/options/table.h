@@ -27,7 +27,7 @@ struct Option {
 };
 
 /// The subcommands take the options by these groups. The last two are the importer's.
-enum class Section : uint8_t { Output, Code, Shapes, Graph };
+enum class Section : uint8_t { Output, Bound, Code, Shapes, Graph };
 
 struct CompileOption {
   /// How the option's value gets into a CompileOptions, and out of one.

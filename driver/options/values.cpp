@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <cmath>
 
 #include "driver/error.h"
 #include "driver/tensors/tensor_files.h"
@@ -50,6 +51,15 @@ int64_t parseInteger(std::string_view text, std::string_view option, int64_t lea
   if (std::from_chars(text.begin(), text.end(), number) != whole || number < least || number > most)
     throw UsageError(fmt::format("--{} needs a whole number from {} to {}, not '{}'", option, least,
                                  most, text));
+  return number;
+}
+
+double parseAmount(std::string_view text, std::string_view option) {
+  double number = 0;
+  const std::from_chars_result whole{text.data() + text.size(), {}};
+  if (std::from_chars(text.data(), whole.ptr, number) != whole || !std::isfinite(number) ||
+      number < 0)
+    throw UsageError(fmt::format("--{} needs a number of 0 or more, not '{}'", option, text));
   return number;
 }
 

@@ -38,6 +38,9 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
 /// A whole number within bounds. The error names `option`.
 int64_t parseInteger(std::string_view text, std::string_view option, int64_t least, int64_t most);
 
+/// A finite number of 0 or more.
+double parseAmount(std::string_view text, std::string_view option);
+
 /// "128"
 int64_t parseSize(const std::string& text);
 /// "128" or "1..512"

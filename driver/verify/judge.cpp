@@ -51,12 +51,13 @@ std::vector<Verdict> Judge::operator()(std::span<const PortValues> runs, const P
   const auto hasOutliers = [](const Verdict& verdict) { return verdict.comparison.mismatches > 0; };
   if (module == nullptr || std::ranges::none_of(verdicts, hasOutliers)) return verdicts;
 
-  const std::vector<LowPrecision> precisions = lowPrecisionOf(*module, precision);
-  NoisyRuns noisyRuns(*module, evaluator, runs);
+  const std::vector<LowPrecision> precisions = lowPrecisionOf(*module, rounding);
+  NoisyRuns noisyRuns(*module, evaluator, runs, rounding);
   Noise fineNoise{std::clamp(tolerance.relative.value_or(0), kFineNoise, 0.25),
-                  /*movesCoordinates=*/isAnotherEngine, /*movesSteps=*/false, precision};
-  if (isOnGpu) fineNoise.relative = std::max(fineNoise.relative, ir::unitRoundoffOf(precision));
-  Noise coarseNoise{fineNoise.relative, isAnotherEngine, /*movesSteps=*/true, precision};
+                  /*movesCoordinates=*/isAnotherEngine, /*movesSteps=*/false};
+  if (isOnGpu)
+    fineNoise.relative = std::max(fineNoise.relative, ir::unitRoundoffOf(rounding.products));
+  Noise coarseNoise{fineNoise.relative, isAnotherEngine, /*movesSteps=*/true};
   std::vector<Suspects> fine;
   std::vector<bool> hasTwoReferences(found.size());
   for (size_t i = 0; i < found.size(); ++i) {

@@ -15,6 +15,7 @@
 
 #include "driver/run/executor.h"
 #include "driver/tensors/compare.h"
+#include "driver/verify/rounding.h"
 
 namespace onnx2so::driver {
 
@@ -50,7 +51,7 @@ struct Judge {
   /// A GPU may store in 16 bits all that lies between its products.
   bool isOnGpu;
   /// That of the library.
-  ir::Precision precision;
+  Rounding rounding;
 
   /// A verdict for each output of the last of `runs`, which are the inputs from fresh state on.
   std::vector<Verdict> operator()(std::span<const PortValues> runs, const PortValues& found,

@@ -63,14 +63,15 @@ std::unordered_set<Value> activationQuantisers(const Module& module) {
   return quantisers;
 }
 
-std::vector<LowPrecision> lowPrecisionOf(const Module& module, Precision allowed) {
+std::vector<LowPrecision> lowPrecisionOf(const Module& module, const Rounding& rounding) {
   const std::unordered_set<Value> quantisers = activationQuantisers(module);
   std::vector<LowPrecision> outputs;
   for (const ModelPort port : outputPortsOf(module)) {
     LowPrecision& output = outputs.emplace_back();
     for (const Value value : ancestorsOf(module, module.main->body.results[port.data()])) {
       output.hasQuantisedActivations |= quantisers.contains(value);
-      output.roundsProducts |= precisionOf(allowing(allowed, value->attributes)) != Precision::F32;
+      output.roundsProducts |=
+          rounding.precisionOf(*value) != Precision::F32 || rounding.movesWeights(*value);
       output.halfEpsilon = std::max(output.halfEpsilon, halfEpsilonOf(value->type));
     }
   }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "driver/verify/rounding.h"
 #include "ir/module.h"
 
 namespace onnx2so::driver {
@@ -23,7 +24,7 @@ struct LowPrecision {
 /// float of 8 bits or fewer. Those that quantise weights are not among them.
 std::unordered_set<ir::Value> activationQuantisers(const ir::Module& module);
 
-/// For each output of the model, if it is compiled with the precision `allowed`.
-std::vector<LowPrecision> lowPrecisionOf(const ir::Module& module, ir::Precision allowed);
+/// For each output of the model, as a library computes it.
+std::vector<LowPrecision> lowPrecisionOf(const ir::Module& module, const Rounding& rounding = {});
 
 }  // namespace onnx2so::driver

@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "codegen/llvm/digest.h"
 #include "driver/manifest.h"
 #include "driver/options/table.h"
+#include "driver/precision/choices.h"
 #include "driver/tensors/sample_inputs.h"
 
 namespace onnx2so::driver {
@@ -70,10 +72,18 @@ std::optional<bool> isCompiledFrom(const Library& library, const fs::path& model
          hashOfModel(model, build.value("data_files", std::vector<std::string>()));
 }
 
-ir::Precision precisionOf(const Library& library) {
+/// Half a step of an integer is a share of its block's peak, which is about three typical weights.
+Rounding roundingOf(const Library& library) {
   const auto build = nlohmann::json::parse(library.api().manifest(), nullptr, false);
-  const std::string name = build.is_object() ? build.value("precision", "") : "";
-  return ir::precisionNamed(name).value_or(ir::Precision::F32);
+  if (!build.is_object()) return {};
+  const CompileOptions options{.precisionsOfNodes = build.value("precisions", Choices()),
+                               .weights = build.value("weights", "f32")};
+  const int bits = weightBitsOf(options);
+  return {ir::precisionNamed(build.value("precision", "")).value_or(ir::Precision::F32),
+          precisionsOfNodes(options),
+          bits == 32   ? 0
+          : bits == 16 ? unitRoundoffOf(ir::Precision::F16)
+                       : std::ldexp(3, -bits)};
 }
 
 std::map<std::string, frontend::Vocabulary> vocabulariesOf(const ImportedModel& model) {

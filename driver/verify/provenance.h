@@ -8,6 +8,7 @@
 #include <string>
 
 #include "driver/signature.h"
+#include "driver/verify/rounding.h"
 #include "frontend/importer.h"
 
 namespace onnx2so::driver {
@@ -22,8 +23,7 @@ std::string hashOfModel(const std::filesystem::path& model, std::span<const std:
 /// from. Gives nothing for a library that was compiled from a module.
 std::optional<bool> isCompiledFrom(const Library& library, const std::filesystem::path& model);
 
-/// The `--precision` that it was compiled with.
-ir::Precision precisionOf(const Library& library);
+Rounding roundingOf(const Library& library);
 
 /// Whether it is state that the importer adds for the random operators.
 inline bool drivesRandomOperators(const Port& state) { return state.name.starts_with("onnx2so."); }

@@ -11,6 +11,7 @@
 #include "ir/error.h"
 #include "ir/expr/float_format.h"
 #include "ir/serial/program.h"
+#include "optimizer/passes.h"
 
 namespace onnx2so::driver {
 namespace {
@@ -163,13 +164,28 @@ int64_t largestCoordinate(const Definition& definition, const Shape& shape) {
   return measuresDistance && readsOnlyScales && !definition.body.variables().empty() ? largest : 0;
 }
 
+/// The errors are a share of the root mean square, as those of integers with a common scale are.
+Array asIfCompressed(const Array& weights, double share, uint64_t seed) {
+  double squares = 0;
+  mapFloats(weights,
+            [&](double value) { return squares += std::isfinite(value) ? value * value : 0; });
+  const double most = share * std::sqrt(squares / static_cast<double>(weights.count()));
+  return mapFloats(weights, [&](double value) { return value + most * errorFor(value, seed); });
+}
+
+/// Each operation then has the precision that the library gave it.
+Module withRounding(const Module& module, const Rounding& rounding) {
+  if (rounding.products == Precision::F32 && rounding.ofNodes.empty()) return module;
+  return transform::sequential({transform::inferType(), transform::setPrecision()})(
+      module, {.precision = rounding.products, .precisionsOfNodes = rounding.ofNodes});
+}
+
 class NoisyEvaluator final : public Evaluator {
  public:
   NoisyEvaluator(const Evaluator& inner, const Noise& noise, uint64_t seed)
       : inner_(inner),
         relative_(noise.relative),
         movesCoordinates_(noise.movesCoordinates),
-        products_(noise.products),
         seed_(seed) {}
 
   Array evaluate(const Definition& definition, const Shape& shape,
@@ -191,8 +207,7 @@ class NoisyEvaluator final : public Evaluator {
   Array evaluateNamed(const Attributes& operation, const Definition& definition, const Shape& shape,
                       std::span<const Array> inputs) const override {
     std::vector<Array> factors(inputs.begin(), inputs.end());
-    const double error = std::max(errorOfSum(definition),
-                                  unitRoundoffOf(precisionOf(allowing(products_, operation))));
+    const double error = std::max(errorOfSum(definition), unitRoundoffOf(precisionOf(operation)));
     for (size_t k = 0; relative_ > 0 && k < factors.size(); ++k) {
       factors[k] = perturbed(inputs[k], error, seed_);
       if (isNearlyAllMoved(inputs[k], factors[k])) break;
@@ -224,15 +239,17 @@ class NoisyEvaluator final : public Evaluator {
   const Evaluator& inner_;
   double relative_;
   bool movesCoordinates_;
-  Precision products_;
   uint64_t seed_;
 };
 
 }  // namespace
 
 NoisyRuns::NoisyRuns(const Module& module, const Evaluator& evaluator,
-                     std::span<const PortValues> runs)
-    : module_(module), evaluator_(evaluator), runs_(runs) {}
+                     std::span<const PortValues> runs, const Rounding& rounding)
+    : module_(withRounding(module, rounding)),
+      rounding_(rounding),
+      evaluator_(evaluator),
+      runs_(runs) {}
 
 const PortValues& NoisyRuns::clean() {
   if (clean_) return *clean_;
@@ -261,6 +278,8 @@ PortValues NoisyRuns::interpret(const Noise& noise, LoopLimit& limit) {
                            const SymbolValues& symbols, Array& value) {
     limit(function, op, symbols, value);
     if (quantisers.contains(&op) && givesSteps(op)) value = movedByAStep(value, stepSeed++);
+    if (noise.relative > 0 && rounding_.movesWeights(op))
+      value = asIfCompressed(value, rounding_.weights, seed);
   };
   const std::unique_ptr<Executor> interpreter = interpreterExecutor(
       module_, std::make_shared<NoisyEvaluator>(evaluator_, noise, seed), kVerifySeed, observe);

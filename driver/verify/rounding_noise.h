@@ -14,6 +14,7 @@
 
 #include "driver/run/executor.h"
 #include "driver/verify/loop_limit.h"
+#include "driver/verify/rounding.h"
 
 namespace onnx2so::driver {
 
@@ -29,8 +30,6 @@ struct Noise {
   bool movesCoordinates = false;
   /// Whether a quantised activation may also be off by one step.
   bool movesSteps = false;
-  /// What all matmuls and convolutions may round their operands to, besides what each allows.
-  ir::Precision products = ir::Precision::F32;
 };
 
 /// Interprets a model as it is, and then as often as is wanted with noise.
@@ -39,7 +38,7 @@ class NoisyRuns {
   /// `runs` has the inputs of each run from fresh state on, and only the last one's outputs count.
   /// All that is passed must outlive this object.
   NoisyRuns(const ir::Module& module, const ir::Evaluator& evaluator,
-            std::span<const PortValues> runs);
+            std::span<const PortValues> runs, const Rounding& rounding = {});
 
   /// The outputs without noise.
   const PortValues& clean();
@@ -50,7 +49,8 @@ class NoisyRuns {
  private:
   PortValues interpret(const Noise& noise, LoopLimit& limit);
 
-  const ir::Module& module_;
+  ir::Module module_;
+  Rounding rounding_;
   const ir::Evaluator& evaluator_;
   std::span<const PortValues> runs_;
   std::optional<PortValues> clean_;

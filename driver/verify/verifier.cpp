@@ -140,7 +140,7 @@ void Verifier::compareRun(Check& check, std::span<const PortValues> runs,
   const PortValues found = tested_->run(runs.back());
   const bool isOnGpu = std::ranges::any_of(stepsOf(library_, nullptr), &Step::onGpu);
   const Judge judge{imported_ ? &imported_->module : nullptr, *options_.evaluator,
-                    options_.tolerance, isOnGpu, precisionOf(library_)};
+                    options_.tolerance, isOnGpu, roundingOf(library_)};
   const std::vector<Verdict> verdicts =
       judge(runs, found, expected, check.reference != Reference::Interpreter);
   ++check.trials;

@@ -62,14 +62,6 @@ Shape blockOf(const Point& along, std::span<const Scalar> parts) {
   return block;
 }
 
-/// Codes of fewer than 8 bits are of either signedness, and their products cannot saturate.
-const Instruction& instructionForBytes(const Target& target, int bits) {
-  const Index depth = bits < 8 ? Instruction::kCheckedDepth : Instruction::kCheckedDepth / 2;
-  return std::max(target.instructionFor({I8, U8, I32, depth}),
-                  target.instructionFor({I8, I8, I32, depth}),
-                  [](const Instruction& a, const Instruction& b) { return a.rate < b.rate; });
-}
-
 }  // namespace
 
 std::optional<ScaledWeights> scaledWeightsOf(Scalar weight, const Point& along, Index column,
@@ -106,6 +98,28 @@ std::optional<ScaledWeights> scaledWeightsOf(Scalar weight, const Point& along, 
       product(found.block).value() > ScaledWeights::kLongestBlock)
     return std::nullopt;
   return found;
+}
+
+/// Codes of fewer than 8 bits are of either signedness, and their products cannot saturate.
+const Instruction& instructionForBytes(const Target& target, int bits) {
+  const Index depth = bits < 8 ? Instruction::kCheckedDepth : Instruction::kCheckedDepth / 2;
+  return std::max(target.instructionFor({I8, U8, I32, depth}),
+                  target.instructionFor({I8, I8, I32, depth}),
+                  [](const Instruction& a, const Instruction& b) { return a.rate < b.rate; });
+}
+
+const Instruction* instructionForBfloat16(const Target& target, Index depth, bool mayStage) {
+  const Instruction& found =
+      target.instructionFor({BF16, BF16, F32, depth, Precision::BF16, false, mayStage});
+  return found.isPlain() ? nullptr : &found;
+}
+
+std::optional<Scalar> bfloat16Of(Scalar weight, Precision precision) {
+  if (precision != Precision::BF16 || weight.type() != F32 || !weight.is(Arithmetic::Cast))
+    return std::nullopt;
+  const Scalar stored = weight.argument(0);
+  const bool suits = stored.kind() == Scalar::Kind::Load && stored.type() == BF16;
+  return suits ? std::optional(stored) : std::nullopt;
 }
 
 const Instruction* instructionForInt16(const Target& target) {

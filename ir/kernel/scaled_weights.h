@@ -44,5 +44,12 @@ std::optional<ScaledWeights> scaledWeightsOf(Scalar weight, const Point& along, 
 
 /// The instruction for Precision::Int16, if it is faster than that for floats.
 const Instruction* instructionForInt16(const Target& target);
+/// That for Precision::Int8, with codes of so many bits.
+const Instruction& instructionForBytes(const Target& target, int bits);
+
+/// Precision::BF16 needs no scales. This is the load of the weights if they are stored so, and the
+/// input may be rounded to meet them.
+std::optional<Scalar> bfloat16Of(Scalar weight, Precision precision);
+const Instruction* instructionForBfloat16(const Target& target, Index depth, bool mayStage = true);
 
 }  // namespace onnx2so::ir

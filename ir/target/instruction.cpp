@@ -26,6 +26,11 @@ constexpr Instruction kX86[] = {
     {"pmaddubsw",  I8,  U8,  I32, {1, 0, 4}, 1.7,  Saturating, "+avx2"},
     {"vpdpbusd",   I8,  U8,  I32, {1, 0, 4}, 4,    Fused,      "+avxvnni",              "llvm.x86.avx512.vpdpbusd.{}"},
     {"vpdpbusd",   I8,  U8,  I32, {1, 0, 4}, 4,    Fused,      "+avx512vnni,+avx512vl", "llvm.x86.avx512.vpdpbusd.{}"},
+    {"tdpbusd",    U8,  I8,  I32, {16, 16, 4}, 32, Tiled,      "+amx-int8",             "llvm.x86.tdpbusd"},
+    // Only AMD's cores, which SSE4a tells, run it as often as an FMA.
+    {"vdpbf16ps",  BF16, BF16, F32, {1, 0, 2}, 1,  Fused,      "+avx512bf16,+avx512vl", "llvm.x86.avx512bf16.dpbf16ps.{}", Precision::BF16},
+    {"vdpbf16ps",  BF16, BF16, F32, {1, 0, 2}, 2,  Fused,      "+avx512bf16,+sse4a",    "llvm.x86.avx512bf16.dpbf16ps.{}", Precision::BF16},
+    {"tdpbf16ps",  BF16, BF16, F32, {16, 16, 2}, 16, Tiled,    "+amx-bf16",             "llvm.x86.tdpbf16ps", Precision::BF16},
 };
 
 constexpr Instruction kAArch64[] = {
@@ -35,6 +40,7 @@ constexpr Instruction kAArch64[] = {
     {"smull",      I8,  I8,  I32, {1, 0, 4}, 0.9,  Widened},
     {"sdot",       I8,  I8,  I32, {1, 4, 4}, 4,    Fused,      "+dotprod", "llvm.aarch64.neon.sdot"},
     {"smmla",      I8,  I8,  I32, {2, 2, 8}, 8,    Fused,      "+i8mm",    "llvm.aarch64.neon.smmla"},
+    {"bfmmla",     BF16, BF16, F32, {2, 2, 4}, 3,  Fused,      "+bf16",    "llvm.aarch64.neon.bfmmla", Precision::BF16},
 };
 
 constexpr Instruction kGpu[] = {
@@ -61,6 +67,7 @@ bool suits(const Instruction& row, const Multiplication& wanted) {
       !satisfies(row.accuracy, precision)) {
     return false;
   }
+  if (row.method == Tiled && (!mayStage || depth.constant().value_or(0) == 0)) return false;
   if (row.method != Saturating) return mayPad || mod(depth, row.tile.depth) == 0;
   return depth.constant().value_or(0) > 0 && depth.value() % Instruction::kCheckedDepth == 0;
 }

@@ -64,8 +64,7 @@ std::optional<QuantizedOperand> asQuantized(Value tensor) {
   const Scalar scale = take(Arithmetic::Mul, 1), wideZero = take(Arithmetic::Sub, 0);
   if (!rest.is(Arithmetic::Cast)) return std::nullopt;
   const Scalar value = rest.argument(0);
-  if (value.kind() != Scalar::Kind::Load ||
-      (value.type() != DType::I8 && value.type() != DType::U8))
+  if (value.kind() != Scalar::Kind::Load || !isInteger(value.type()) || byteSize(value.type()) != 1)
     return std::nullopt;
   const std::optional<Scalar> zero = narrowed(wideZero, value.type());
   if (!zero) return std::nullopt;

@@ -7,7 +7,8 @@
 
 namespace onnx2so::analysis {
 
-/// A tensor whose elements are `(value - zero) * scale`, where the values are I8 or U8.
+/// A tensor whose elements are `(value - zero) * scale`, where the values are integers of up to 8
+/// bits.
 struct QuantizedOperand {
   /// What the loads below read, by operand number.
   std::vector<ir::Value> inputs;

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "ir/kernel/anchor.h"
@@ -30,6 +31,7 @@ using analysis::QuantizedOperand;
 constexpr int64_t kMaxDepth = INT32_MAX / (255 * 255);
 /// How many maps may lie between constants and weights.
 constexpr int kMaxStepsToWeights = 4;
+constexpr size_t kMaxValuesInSoftmax = 24;
 constexpr int kSummed = -1;
 
 struct Storage {
@@ -49,6 +51,7 @@ struct Storage {
 
 Storage storageOf(const QuantizedOperand& operand, DType type) {
   if (type == DType::I16) return {type, cast(operand.zero, type)};
+  if (bitWidth(operand.value.type()) < 8) return {type, Scalar::integer(DType::I16, 0)};
   const int64_t shift = Number::lowest(operand.value.type()).bits - Number::lowest(type).bits;
   return {type, Scalar::integer(DType::I16, shift)};
 }
@@ -114,6 +117,38 @@ bool isWeight(Value value, int steps = kMaxStepsToWeights) {
          (steps > 0 && value->is<Map>() && std::ranges::all_of(value->operands, isSource));
 }
 
+/// Calls `visit` on what `value` is computed from by maps alone, as far back as a softmax reaches.
+void forEachSource(Value value, const std::function<void(Value)>& visit) {
+  std::vector<Value> sources{value};
+  for (size_t next = 0; next < std::min(sources.size(), kMaxValuesInSoftmax); ++next) {
+    const Value source = sources[next];
+    if (!source->is<Map>()) {
+      visit(source);
+      continue;
+    }
+    std::ranges::copy_if(source->operands, std::back_inserter(sources), [&](Value operand) {
+      return !operand->is<Constant>() && std::ranges::count(sources, operand) == 0;
+    });
+  }
+}
+
+/// The matmuls that feed the maximum of a row, or that take a sum in. They may be part of an
+/// attention, which is better left whole.
+std::unordered_set<Value> matmulsAroundSoftmaxes(const Function& function) {
+  std::unordered_set<Value> matmuls;
+  forEachOperation(function.body, [&](const Operation& op) {
+    const auto* reduce = op.as<Reduce>();
+    if (reduce != nullptr && reduce->combiner == Arithmetic::Max && !op.operands.empty())
+      forEachSource(op.operands[0], [&](Value source) { matmuls.insert(source); });
+    if (!op.is<Matmul>()) return;
+    forEachSource(op.operands[0], [&](Value source) {
+      if (source->is<Reduce>() && source->as<Reduce>()->combiner == Arithmetic::Add)
+        matmuls.insert(&op);
+    });
+  });
+  return matmuls;
+}
+
 struct IntegerMatmul {
   Factor input, weights;
   const Instruction* instruction;
@@ -134,7 +169,8 @@ const Instruction& instructionFor(const Target& target, Index depth, bool takesB
   return *best;
 }
 
-std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& target) {
+std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& target,
+                                             const std::unordered_set<Value>& attentions) {
   const bool mergesGroups = op.is<Conv>() && target.gpus.empty() && groupsPerPanel(op) > 1;
   if (anchorOf(op) != Anchor::Contraction && !mergesGroups) return std::nullopt;
   const DType type = op.tensorType().element;
@@ -143,9 +179,12 @@ std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& 
     return std::nullopt;
   std::optional<Factor> input = factorOf(op, 0), weights = factorOf(op, 1);
   if (!input || !weights) return std::nullopt;
-  // A matmul of two activations may be part of an attention, which is better left whole.
-  if (type == DType::F32 && (!isWeight(weights->quantized.values()) ||
-                             !provablyLessEqual(product(weights->summedExtents()), kMaxDepth))) {
+  const auto isSmall = [](const Factor& f) { return bitWidth(f.quantized.value.type()) < 8; };
+  if (isSmall(*input) || (isSmall(*weights) && !target.gpus.empty())) return std::nullopt;
+  const bool staysFloat = !isWeight(weights->quantized.values()) &&
+                          (op.is<Conv>() || !target.gpus.empty() || attentions.contains(&op));
+  if (type == DType::F32 &&
+      (staysFloat || !provablyLessEqual(product(weights->summedExtents()), kMaxDepth))) {
     return std::nullopt;
   }
   Factor byteWeights = *weights;
@@ -307,10 +346,11 @@ class Multiplier {
 
 /// Where a map computes quantised values, it goes on to give them the type that their first matmul
 /// wants. Other readers convert them back, so that only one copy is stored.
-Multiplier::Retypings planRetypings(const Function& function, const Target& target) {
+Multiplier::Retypings planRetypings(const Function& function, const Target& target,
+                                    const std::unordered_set<Value>& attentions) {
   Multiplier::Retypings retypings;
   forEachOperation(function.body, [&](const Operation& op) {
-    const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, target);
+    const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, target, attentions);
     if (!matmul) return;
     const Value values = matmul->input.quantized.values();
     const Storage& storage = matmul->input.storage;
@@ -353,10 +393,13 @@ Value readRetyped(Rewriter& rewriter, const Operation& op, const Multiplier::Ret
 
 Pass useIntegerProducts() {
   return {"UseIntegerProducts", [](const Module& module, const PassContext& context) {
-            Multiplier::Retypings retypings = planRetypings(*module.main, context.target);
+            const std::unordered_set<Value> attentions = matmulsAroundSoftmaxes(*module.main);
+            Multiplier::Retypings retypings =
+                planRetypings(*module.main, context.target, attentions);
             const auto rule = [&](Rewriter& rewriter, const Operation& op) -> Value {
               if (retypings.contains(&op)) return retype(rewriter, op, retypings.at(&op));
-              const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, context.target);
+              const std::optional<IntegerMatmul> matmul =
+                  integerMatmulOf(op, context.target, attentions);
               if (!matmul) return readRetyped(rewriter, op, retypings);
               return Multiplier(rewriter, op, *matmul, context).run(retypings);
             };

@@ -116,10 +116,14 @@ Value packDecoded(Builder& builder, const Operation& op, const Shape& shape, con
   for (const int axis : walk.inner) along.push_back(axes[axis]);
   const std::optional<ScaledWeights> scaled =
       scaledWeightsOf(decoding.body, along, axes[walk.column], precisionOf(op.attributes), target);
+  const Instruction* halves = bfloat16Of(decoding.body, precisionOf(op.attributes))
+                                  ? instructionForBfloat16(target, shape[walk.inner.back()])
+                                  : nullptr;
   for (const Scalar load : loadsOf(decoding.body)) {
     Value& input = decoding.inputs[load.operand()];
     if (auto through = walkThrough(load.subscripts(), axes, walk)) {
       if (scaled && load == scaled->words) through->together = scaled->instruction->tile.depth;
+      if (halves != nullptr) through->together = halves->tile.depth;
       input = builder.add(input->attributes, {}, packed(input->tensorType().shape, *through));
     }
   }

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "ir/kernel/anchor.h"
+#include "ir/kernel/scaled_weights.h"
 #include "ir/known_values.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/target/cost_model.h"
@@ -84,9 +85,10 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, co
     };
     return transformed(method.fromInput, n, pixel, out[0], out[1]);
   });
-  const Tensor products =
-      builder.tensor(builder.add(Matmul{result.element, op.as<Conv>()->precision},
-                                 {inputs.value(), builder.constant(filters).value()}));
+  // The transforms magnify errors, so they allow nothing coarser than this.
+  const Precision precision = std::min(op.as<Conv>()->precision, Precision::Tf32);
+  const Tensor products = builder.tensor(builder.add(
+      Matmul{result.element, precision}, {inputs.value(), builder.constant(filters).value()}));
 
   std::optional<winograd::RangeTest> test;
   std::optional<Tensor> direct;
@@ -108,6 +110,15 @@ Value convolve(Rewriter& rewriter, const Operation& op, const Method& method, co
   return builder.map(result.shape, exactAt, result.layout).value();
 }
 
+/// How much faster the direct method may multiply than the transformed matrices may.
+double advantageOfRounding(const Operation& op, const Target& target) {
+  if (op.as<Conv>()->precision != Precision::BF16) return 1;
+  const auto rateOf = [](const Instruction* row) { return row != nullptr ? row->rate : 1; };
+  const Index depth = op.operands[1]->tensorType().shape[1];
+  return std::max(
+      rateOf(instructionForBfloat16(target, depth)) / rateOf(instructionForInt16(target)), 1.0);
+}
+
 /// The methods that beat the direct one, by their cycles.
 std::map<double, Method> cheaperMethods(const Operation& op, const Target& target) {
   // The direct method is favoured, since it is smaller and more exact.
@@ -118,7 +129,8 @@ std::map<double, Method> cheaperMethods(const Operation& op, const Target& targe
   const auto& [given, filters, layout] = op.operands[1]->tensorType();
   const DType type = winograd::transformedType(given);
   const auto instructionFor = [&](DType input, DType weight) -> const Instruction& {
-    return target.instructionFor({input, weight, op.tensorType().element, filters[1]});
+    return target.instructionFor(
+        {input, weight, op.tensorType().element, filters[1], Precision::F32, false, true});
   };
   const Instruction& plain = instructionFor(op.operands[0]->tensorType().element, given);
   const auto cyclesFor = [&](const Instruction& instruction, double products, double bytes) {
@@ -130,8 +142,8 @@ std::map<double, Method> cheaperMethods(const Operation& op, const Target& targe
   const double channels = size(lanesFor(filters[0]) + lanesFor(filters[1]));
   const double pairs = size(filters[0] * filters[1]);
   const double pixels = size(product(tilesOf(op.tensorType(), 1)));
-  const double direct =
-      cyclesFor(plain, 9 * pairs * pixels, 9 * pairs * (isFloat(given) ? byteSize(given) : 1));
+  const double direct = cyclesFor(plain, 9 * pairs * pixels / advantageOfRounding(op, target),
+                                  9 * pairs * (isFloat(given) ? byteSize(given) : 1));
   std::map<double, Method> methods;
   for (const Method& method : winograd::methodsFor(type)) {
     const double points = size(method.points() * method.points());

@@ -121,7 +121,10 @@ bool compile(nb::handle model, const fs::path& library, CompileOptions options) 
   Notes notes(options.import);
   bool assumes = false;
   options.import.onAssumptions = [&](const auto& assumed) { assumes = !assumed.empty(); };
+  std::string choice;
+  options.onChosen = [&](const std::string& text) { choice = text; };
   inCompiler(source, [&] { driver::compile(source.model, library, options); });
+  if (!choice.empty()) nb::print(choice.c_str(), nb::str(""));
   notes.warn();
   return assumes;
 }

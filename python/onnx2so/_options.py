@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import operator
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -33,6 +34,10 @@ class CompileOptions(ImportOptions, total=False):
     target: str
     gpu: Sequence[str]
     precision: str
+    weights: str
+    max_error: float | None
+    data: str | os.PathLike[str] | None
+    choices: str | os.PathLike[str] | None
     opt_level: int
     cpu: str
     offload: Sequence[str]
@@ -40,9 +45,11 @@ class CompileOptions(ImportOptions, total=False):
 
 
 def _plain(value: Any) -> Any:
-    """What JSON can hold of a mapping, a collection or an integer that is not a built-in one."""
+    """What JSON can hold of a path, a mapping, a collection or a number that is not built in."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, Iterable) else operator.index(value)

@@ -110,12 +110,15 @@ class Variants:
         if isinstance(model, KeptModel):
             data_folder = model.data_folder
             model = model.content[:]
-        options = {keyword: build[key] for keyword, key, _ in OPTIONS if key}
+        options = {keyword: build[key] for keyword, key, _ in OPTIONS if key in build}
         options.update(cpu="native", state=None, bind=bound)
         options["feed"] = [*build["fed"], *needs.fed]
         options["ranks"] = {**build["ranks"], **dict(needs.ranks)}
         options["independent_dims"] |= needs.independent_dims
         with tempfile.TemporaryDirectory(prefix="onnx2so-") as folder:
+            if "precisions" in build:
+                choices = options["choices"] = Path(folder, "choices.json")
+                choices.write_text(json.dumps({"onnx2so_choices": 1, **build}))
             with warnings.catch_warnings(action="ignore", category=CompileWarning):
                 library = compile(
                     model, Path(folder, "model.so"), data_folder=data_folder, **options

@@ -92,6 +92,20 @@ def test_a_library_needs_no_instruction_that_it_does_not_use(arch, cpu, built_fo
     expect_right_outputs(run_on(arch, cpu, "lstm", "--cpu", built_for), "lstm")
 
 
+def test_bfloat16_is_multiplied_by_bfmmla():
+    folder, random = Path("dense").absolute(), np.random.default_rng(0)
+    (folder / "test_data_set_0").mkdir(parents=True)
+    # bfloat16 holds these, so nothing is rounded.
+    x, w = (random.integers(-99, 99, shape).astype("f") / 64 for shape in [(13, 72), (72, 100)])
+    model = parse_model("g (float[n, 72] x) => (y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, folder / "model.onnx")
+    onnx.save_tensor(onnx.numpy_helper.from_array(x, "x"), folder / "test_data_set_0/input_0.pb")
+    flags = ["--cpu=neoverse-v1", "--precision=bf16"]
+    assert "bfmmla" in cli(folder / "model.onnx", "--arch=aarch64", *flags, "--emit=asm").stdout
+    expect_right_outputs(run_on("aarch64", "max", folder, *flags), folder)
+
+
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     """A folder with a model, in which the passes' choices depend on the CPU, and its inputs."""
@@ -202,7 +216,10 @@ def test_another_assembler_finds_no_instruction_beyond_the_required_features(mix
     printed = cli(mixed / "model.onnx", "--cpu", cpu).stdout
     features = re.search(r"any CPU with (.*)\.", printed)[1].split(", ")
     assert not {"sse4a", "avx512bitalg", "avx512vpopcntdq", "avx512fp16"} & set(features)
-    spelt = [re.sub(r"(avx|avx512)(vnni|vbmi2|bf16|fp16)$", r"\1_\2", name) for name in features]
+    spelt = [
+        re.sub(r"(avx|avx512|amx)-?(vnni|vbmi2|bf16|fp16|tile|int8)$", r"\1_\2", name)
+        for name in features
+    ]
     cli(mixed / "model.onnx", "--cpu", cpu, "--emit", "asm", "-o", "kernels.s")
     subprocess.run(["as", "-march=" + "+".join(["generic64", *spelt]), "kernels.s"], check=True)
 

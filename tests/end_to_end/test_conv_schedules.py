@@ -27,6 +27,21 @@ def test_a_transposed_convolution_goes_by_phases(filters, attributes, shape):
     check(model, "tile", *images(6, *sizes))
 
 
+@pytest.mark.parametrize(("groups", "outputs"), [(32, 1), (32, 2), (2, 16), (8, 3)])
+def test_a_grouped_transposed_convolution_goes_by_phases(groups, outputs):
+    attributes = f"group = {groups}, strides = [2, 2], pads = [1, 0, 1, 2]"
+    graph = f"g (float[b, 32, h, w] x) => (y) {{ y = ConvTranspose<{attributes}>(x, f) }}"
+    check(model_of(graph, f=normal(32, outputs, 4, 4)), "tile", *images(32, (1, 2), (9, 21)))
+
+
+@pytest.mark.parametrize("corner", [1, np.inf])
+def test_a_dilated_filter_skips_taps_that_lie_in_the_padding(corner):
+    graph = "g (float[b, 20, h, w] x) => (y) { y = Conv<dilations = [6, 5], pads = [6, 5, 6, 5]>(x, f) }"
+    filters = normal(40, 20, 3, 3)
+    filters[3, 0, 0, 0] = corner
+    check(model_of(graph, f=filters), "tile", *images(20, (1, 1), (4, 5), (15, 23)))
+
+
 @pytest.mark.parametrize(
     ("filters", "attributes"),
     [

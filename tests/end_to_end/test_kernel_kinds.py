@@ -11,11 +11,11 @@ from tests.end_to_end.support import EXPORTS, cli, parse_model, report, write_mo
 # A model, the sizes that fix it, and the launches of each kind but "elementwise".
 MODELS = [
     ("cnn_legacy", "batch=2 height=48 width=40", {"conv": 8, "window": 2, "rows": 2, "matmul": 1}),
-    ("bert_legacy", "batch=2 seq=20", {"matmul": 13, "attention": 2, "rows": 5}),
+    ("bert_legacy", "batch=2 seq=20", {"matmul": 9, "attention": 2, "rows": 5}),
     (
         "llama",
         "batch=1 seq=1 past_seq=30 total_seq=31",
-        {"matmul": 14, "attention": 2, "rows": 5},
+        {"matmul": 10, "attention": 2, "rows": 5},
     ),
     ("lstm", "batch=2 seq=40", {"matmul": 4}),
 ]

@@ -1,5 +1,6 @@
 """The schedules for unusual shapes agree with onnxruntime, around the edges of their blocks."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_array_max_ulp
@@ -149,6 +150,79 @@ def test_functions_of_doubles(function, ulps):
         assert_array_equal(y[~finite], wanted[~finite])
         assert_array_equal(np.signbit(y[finite]), np.signbit(wanted[finite]))
         assert_array_max_ulp(y[finite], wanted[finite], ulps)
+
+
+def test_powers_of_floats():
+    model = model_of("g (float[n] x, float[n] e) => (y) { y = Pow(x, e) }")
+    edges = np.float32([0, -0.0, 1, -1, 2, -2, 0.5, 3, 1e-45, 3e38, np.inf, -np.inf, np.nan])
+    x, e = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    x = np.concatenate([x, 2 ** RANDOM.uniform(-140, 127, 20000)], dtype="f")
+    e = np.concatenate([e, normal(20000)])
+    (y,) = onnx2so.load(onnx2so.compile(model, "model.so")).run(None, {"x": x, "e": e})
+    with np.errstate(all="ignore"):
+        wanted = np.power(x.astype("d"), e).astype("f")
+    finite = np.isfinite(wanted)
+    assert_array_equal(y[~finite], wanted[~finite])
+    assert_array_equal(np.signbit(y[finite]), np.signbit(wanted[finite]))
+    assert_array_max_ulp(y[finite], wanted[finite], 1)
+
+
+@pytest.mark.parametrize("node", ["GlobalAveragePool(x)", "InstanceNormalization(x, s, s)"])
+def test_a_reduction_runs_straight_through_short_lines(node):
+    model = model_of(f"g (float[b, 3, h, w] x) => (y) {{ y = {node} }}", s=normal(3))
+    sizes = [(1, 2), (7, 7), (3, 16), (29, 5)]
+    check(
+        model, "along the reductions" * ("Pool" in node), *({"x": normal(2, 3, *s)} for s in sizes)
+    )
+
+
+def test_weights_on_the_left_of_a_few_columns():
+    graph = "g (float[70, n] x) => (y) { w = DequantizeLinear(codes, scale)  y = MatMul(w, x) }"
+    codes = RANDOM.integers(-99, 99, (1100, 70), "i1")
+    model = model_of(graph, codes=codes, scale=np.float32(0.1))
+    check(model, "GEMV of 4 columns", *({"x": normal(70, n)} for n in (0, 1, 3, 5)))
+
+
+def test_a_shallow_matmul_writes_long_runs():
+    model = model_of("g (float[m, 8] x) => (y) { y = MatMul(x, w) }", w=normal(8, 1100))
+    check(model, "tile", *({"x": normal(m, 8)} for m in (1, 100)))
+
+
+def in_integers(kernels):
+    return not any("fmadd" in k["plan"] or "fmla" in k["plan"] for k in kernels)
+
+
+@pytest.mark.parametrize(("dtype", "low"), [(ml_dtypes.int4, -8), (ml_dtypes.uint4, 0)])
+def test_bytes_by_4_bit_weights_are_summed_in_integers(dtype, low):
+    model = model_of(
+        """g (uint8[m, 70] x) => (y) { a = DequantizeLinear(x, s, z)
+          b = DequantizeLinear<axis = 1>(w, t, zeros)  y = MatMul(a, b) }""",
+        s=np.float32(0.1),
+        z=np.uint8(7),
+        w=RANDOM.integers(low, low + 16, (70, 90)).astype(dtype),
+        t=normal(90),
+        zeros=RANDOM.integers(low, low + 16, 90).astype(dtype),
+    )
+    feeds = [{"x": RANDOM.integers(0, 256, (m, 70), "u1")} for m in (1, 20)]
+    assert in_integers(check(model, "tile", *feeds))
+
+
+def test_two_quantised_activations_are_summed_in_integers():
+    model = model_of(
+        """g (uint8[b, m, 50] p, int8[b, 50, n] q) => (y) { a = DequantizeLinear(p, s, z)
+          b = DequantizeLinear(q, s, zero)  y = MatMul(a, b) }""",
+        s=np.float32(0.1),
+        z=np.uint8(99),
+        zero=np.int8(-3),
+    )
+    feeds = [
+        {
+            "p": RANDOM.integers(0, 256, (2, m, 50), "u1"),
+            "q": RANDOM.integers(-128, 128, (2, 50, n), "i1"),
+        }
+        for m, n in [(1, 1), (13, 70)]
+    ]
+    assert in_integers(check(model, "tile", *feeds))
 
 
 def masks(queries, keys):

@@ -67,7 +67,7 @@ std::vector<std::string> passesRun(PassContext context) {
 TEST(Pipeline, TheLevelChoosesThePasses) {
   EXPECT_THAT(passesRun({.level = 0}),
               ElementsAre("InferType", "LowerReferences", "LambdaLift", "SetPrecision",
-                          "GrowStateInPlace", "FuseOps", "PlanMemory"));
+                          "CompressWeights", "GrowStateInPlace", "FuseOps", "PlanMemory"));
   EXPECT_THAT(passesRun({.level = 1}),
               AllOf(Contains("FoldConstant"), Not(Contains("AlterOpLayout"))));
   EXPECT_THAT(passesRun({.level = 2}), Contains("AlterOpLayout"));

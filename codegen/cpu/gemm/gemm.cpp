@@ -19,7 +19,8 @@
 // A convolution whose result is row-major has its filters for rows, and packs lines of the image.
 //
 // Scaled weights ("scaled_product.h") are summed in integers. A thread rounds the input of a row
-// block into scratch when it first comes to that block.
+// block into scratch when it first comes to that block. It does the same ("staged_rows.h") for an
+// instruction that takes bfloat16, or whole tiles ("tile_unit.h").
 //
 // Where the columns are interleaved gates, a work item has as many panels as it takes to cover the
 // same columns of all gates. It buffers them all, and its epilogue reads one vector of each gate.
@@ -34,6 +35,7 @@
 #include "codegen/cpu/gemm/plan.h"
 #include "codegen/cpu/gemm/saturation_check.h"
 #include "codegen/cpu/gemm/scaled_product.h"
+#include "codegen/cpu/gemm/tile_unit.h"
 #include "codegen/cpu/schedules.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tasks.h"
@@ -49,7 +51,9 @@ using loop::Address;
 using loop::kLineBytes;
 using loop::Prefetch;
 using Tiles = RowTiling::Block;
-using InputRow = ScaledProduct::Line;
+
+/// With fewer rows, most of each tile register would be idle.
+constexpr int64_t kFewestRowsForTileUnit = 8;
 
 GemmProblem problemOf(const TiledForm& tiled, const Operands& operands) {
   using enum GemmProblem::Weights;
@@ -75,7 +79,7 @@ GemmProblem problemOf(const TiledForm& tiled, const Operands& operands) {
                      : isStored              ? Packed
                                              : Quantized,
           .weightBytes = bytes,
-          .isScaled = operands.scaled.has_value(),
+          .isStaged = operands.scaled || operands.isStaged,
           .gates = tiled.gates.count,
           .epilogueCost = costOf(tiled.epilogues)};
 }
@@ -114,9 +118,15 @@ class GemmSchedule {
           tile_, builder().allocate(
                      type, depth() * (problem_.gates == 1 ? plan_.itemColumns : tile_.columns())));
     }
-    std::optional<SharedWork> rounding;
+    std::optional<SharedWork> staging;
+    if (problem_.isStaged) staging.emplace(builder());
+    // The last tile of a block may begin at any of its rows.
+    if (operands_.isStaged)
+      staged_.emplace(emitter_, tile_.instruction->left, stage_.extents,
+                      (plan_.mostTilesInRowBlock + 1) * tile_.rows);
+    if (tile_.instruction->method == Instruction::Method::Tiled)
+      tileUnit_.emplace(builder(), tile_, steps().value());
     if (operands_.scaled) {
-      rounding.emplace(builder());
       scaled_.emplace(
           emitter_, operands_.weight, *operands_.scaled, tile_, stage_.extents,
           min(plan_.mostTilesInRowBlock * tile_.rows, problem_.rows), problem_.columns,
@@ -142,15 +152,20 @@ class GemmSchedule {
       const Index rowBlock = item.rbegin()[1], begin = boundary(rowBlock),
                   end = boundary(rowBlock + 1);
       if (plan_.prefetchesActivations) beginStreams(begin, end);
-      if (rounding) {
+      if (staging) {
         const Tiles block = tiling_.blockBetween(builder(), begin, end);
         blockStart_ = block.firstRow;
-        rounding->ensure(linearize(std::span(item).first(item.size() - 1),
-                                   std::span(grid).first(item.size() - 1)),
-                         [&] { scaled_->quantize(block.endRow - blockStart_, inputOfBlock()); });
+        const auto key = std::span(item).first(item.size() - 1);
+        staging->ensure(linearize(key, std::span(grid).first(key.size())), [&] {
+          if (staged_) return staged_->fill(block.endRow - blockStart_, inputOfBlock());
+          scaled_->quantize(block.endRow - blockStart_, inputOfBlock());
+        });
       }
-      if (problem_.gates == 1) return emitItem(begin, end);
-      emitGatedItem(tiling_.blockBetween(builder(), begin, end));
+      const auto emit = [&] {
+        if (problem_.gates == 1) return emitItem(begin, end);
+        emitGatedItem(tiling_.blockBetween(builder(), begin, end));
+      };
+      tileUnit_ ? tileUnit_->configured(emit) : emit();
     });
   }
 
@@ -286,7 +301,7 @@ class GemmSchedule {
     });
   }
 
-  ScaledProduct::Input inputOfBlock() {
+  InputRows inputOfBlock() {
     return [this](Index row, const Point& taps) {
       return inputRow(builder().let(blockStart_ + row, problem_.rows), taps);
     };
@@ -308,8 +323,25 @@ class GemmSchedule {
                                firstColumn_, inputOfBlock(), totals);
   }
 
+  void emitOnTileUnit(const Tiles& tiles, Index earlier) {
+    std::vector<Address> panels;
+    for (int v = 0; v < tile_.vectors; ++v) {
+      const Index column = tile_.columnOf(firstColumn_, v, problem_.columns);
+      panels.push_back(emitter_.addressOf(at(operands_.weight, pointAt(0, column))));
+    }
+    const Index count = ceilDiv(tiles.endRow - tiles.firstRow, tile_.rows);
+    builder().loop(0, count, plan_.tilesInBuffer, [&](Index place) {
+      const RowTiling::Tile tile{place, tiles.firstRow + place * tile_.rows, tile_.rows};
+      tileUnit_->multiply(
+          staged_->rows().from(tile.firstRow - blockStart_), panels,
+          {bufferAt(place * tile_.rows, firstColumn_), plan_.itemColumns},
+          [&](Index step, int steps) { prefetch(tile, earlier + place, step, steps); });
+    });
+  }
+
   /// `earlier` tiles of the work item come before these.
   void emitTiles(const Tiles& tiles, Index earlier) {
+    if (tileUnit_) return emitOnTileUnit(tiles, earlier);
     if (scaled_) return emitScaledTiles(tiles, earlier);
     const auto emit = [&](const RowTiling::Tile& tile) {
       prefetchForEpilogue(tile);
@@ -322,12 +354,29 @@ class GemmSchedule {
     tiling_.forEachTile(builder(), tiles, emit, plan_.mostRowsInTile);
   }
 
+  /// A dilated filter often has a tap in the padding for all the rows of a tile, and skips it.
+  void forEachTap(const RowTiling::Tile& tile, const std::function<void(const Point&)>& body) {
+    bool isDilated = false;
+    for (const Index tap : axesOf(tapExtents(), stage_.type.rank())) {
+      for (const Index condition : tiled_.conditions)
+        isDilated |= !tap.isConstant() && nominal(strideOf(condition, tap).value_or(0)) > 1;
+    }
+    builder().loops(tapExtents(), [&](const Point& taps) {
+      Scalar isNeeded = Scalar::boolean(!isDilated || !zeros_);
+      for (int r = 0; r < tile.height && isDilated && zeros_; ++r)
+        isNeeded =
+            isNeeded | allOf(tiled_.conditions, pointAt(tile.firstRow + r, firstColumn_, taps));
+      emitter_.when(isNeeded, [&] { body(taps); });
+    });
+  }
+
   Microkernel multiply(const RowTiling::Tile& tile, Index placeInItem) {
     Microkernel microkernel(builder(), tile_, tile.height, problem_.accumulator);
     const bool isFew = tile.height <= kFewRowsInTile;
-    builder().loops(tapExtents(), [&](const Point& taps) {
-      std::vector<InputRow> inputs;
-      for (int r = 0; r < tile.height; ++r) inputs.push_back(inputRow(tile.firstRow + r, taps));
+    forEachTap(tile, [&](const Point& taps) {
+      std::vector<InputLine> inputs;
+      for (Index row = tile.firstRow; std::ssize(inputs) < tile.height; row = row + 1)
+        inputs.push_back(staged_ ? staged_->line(row - blockStart_, taps) : inputRow(row, taps));
       const auto elements = [&](int r, Index k, int lanes) { return inputs[r](k, lanes); };
       const auto input = [&](int r, Index step) {
         return elements(r, step * tile_.depth(), tile_.depth());
@@ -348,7 +397,7 @@ class GemmSchedule {
     return microkernel;
   }
 
-  InputRow inputRow(Index row, const Point& taps) {
+  InputLine inputRow(Index row, const Point& taps) {
     if (!zeros_) {
       const Point point = pointAt(row, firstColumn_, taps, innerAxis());
       const Scalar input = guard(allOf(tiled_.conditions, point), at(operands_.input, point),
@@ -368,14 +417,14 @@ class GemmSchedule {
   void prefetch(const RowTiling::Tile& tile, Index placeInItem, Index step, int count) {
     const bool isFew = tile.height <= kFewRowsInTile;
     const int64_t sharers = isFew ? plan_.prefetchingTilesIfFew : plan_.prefetchingTiles;
-    prefetchNextPanel(min(placeInItem, sharers - 1) * steps() + step, count, sharers);
+    if (isFew ? !plan_.weightsFitL2 : plan_.prefetchesWeights)
+      prefetchNextPanel(min(placeInItem, sharers - 1) * steps() + step, count, sharers);
     if (!isFew) streams_.prefetch(placeInItem * steps() + step, count);
   }
 
   /// So many `tiles` fetch an even share in each step. This is for `count` of their steps from
   /// `step` on.
   void prefetchNextPanel(Index step, int count, int64_t tiles) {
-    if (plan_.weightsFitL2) return;
     const int64_t columns = std::max<int64_t>(tile_.columns(), Target::kPanelWidth);
     for (const auto& [load, perColumn] : operands_.panels) {
       const int64_t perStep = nominal(ceilDiv(perColumn * columns, max(steps() * tiles, 1)));
@@ -467,6 +516,8 @@ class GemmSchedule {
   std::optional<Address> buffer_, zeros_;
   std::optional<SaturationCheck> check_;
   std::optional<ScaledProduct> scaled_;
+  std::optional<StagedRows> staged_;
+  std::optional<TileUnit> tileUnit_;
 
   /// The work item that is being emitted, its first row and column, and that of its current panel.
   Point batch_;
@@ -487,19 +538,22 @@ Schedule scheduleGemm(const KernelForm& form, const kind::Gemm& gemm, const Targ
   if (isSmallFloat(tiled.stage->type.element)) return Declined{"it accumulates in a narrow type"};
   const Operands operands = operandsOf(form, *tiled.stage, tiled.input, *tiled.weight, target);
   const GemmProblem problem = problemOf(tiled, operands);
-  const auto variant = [&](bool isForFewRows) -> Variant {
-    const GemmPlan plan = planGemm(problem, target, isForFewRows);
+  const auto variant = [&](const Operands& chosen, bool isForFewRows) -> Variant {
+    const GemmProblem own = problemOf(tiled, chosen);
+    const GemmPlan plan = planGemm(own, target, isForFewRows);
     return {
-        GemmSchedule(form, tiled, operands, problem, plan, target).run(),
-        describe(plan) + (operands.saturating != nullptr && !isForFewRows
-                              ? ", " + std::string(operands.saturating->name) + " where it is exact"
+        GemmSchedule(form, tiled, chosen, own, plan, target).run(),
+        describe(plan) + (chosen.saturating != nullptr && !isForFewRows
+                              ? ", " + std::string(chosen.saturating->name) + " where it is exact"
                               : "")};
   };
   Choice choice;
-  if (!operands.scaled) offerGemvs(choice, form, tiled, problem, target);
+  if (!problem.isStaged) offerGemvs(choice, form, tiled, problem, target);
   if (hasPlanForFewRows(problem))
-    choice.offer(kFewRowsInTile - problem.rows, [&] { return variant(true); });
-  choice.offer(0, [&] { return variant(false); });
+    choice.offer(kFewRowsInTile - problem.rows, [&] { return variant(operands, true); });
+  if (const std::optional<Operands> forTiles = onTileUnit(operands, *tiled.stage, target))
+    choice.offer(problem.rows - kFewestRowsForTileUnit, [&] { return variant(*forTiles, false); });
+  choice.offer(0, [&] { return variant(operands, false); });
   return choice.take();
 }
 

@@ -65,6 +65,15 @@ Operands operandsOf(const KernelForm& form, const Stage& stage, Scalar left, Sca
     if (!panels.empty() && form.buffers[scaled->words.operand()].layout.extents.back() == depth)
       return {left, right, scaled->instruction, nullptr, panels, scaled};
   }
+  if (const auto stored = bfloat16Of(right, stage.precision); stored && !left.dependsOn(column)) {
+    const Instruction* halves = instructionForBfloat16(target, stage.extents.back(), false);
+    const Scalar bits = Scalar::load(stored->operand(), DType::U16, stored->subscripts());
+    if (halves != nullptr &&
+        form.buffers[bits.operand()].layout.extents.back() == halves->tile.depth) {
+      const std::vector<Operands::Panels> panels = panelsOf(form, bits, column, halves->tile.depth);
+      if (!panels.empty()) return {left, bits, halves, nullptr, panels, {}, /*isStaged=*/true};
+    }
+  }
   Scalar input = beforeWidening(left), weight = beforeWidening(right);
   Multiplication wanted{input.type(), weight.type(), stage.type.element, stage.extents.back(),
                         stage.precision};
@@ -84,6 +93,23 @@ Operands operandsOf(const KernelForm& form, const Stage& stage, Scalar left, Sca
   }
   return {input, weight, instruction, saturating,
           panelsOf(form, weight, column, instruction->tile.depth)};
+}
+
+std::optional<Operands> onTileUnit(Operands operands, const Stage& stage, const Target& target) {
+  const Instruction& usual = *operands.instruction;
+  const Instruction& tiled = target.instructionFor(
+      {usual.left, usual.right, usual.sum, stage.extents.back(), stage.precision, false, true});
+  if (tiled.method != Instruction::Method::Tiled || tiled.tile.depth != usual.tile.depth ||
+      operands.scaled || operands.panels.empty() || operands.weight.kind() != Scalar::Kind::Load ||
+      !product(stage.extents).isConstant() ||
+      operands.input.dependsOn(axesOf(stage.type.shape)[stage.columnAxis]))
+    return std::nullopt;
+  // Two operands that are stored as bfloat16 are given as their bits, which staging would round.
+  if (isFloat(usual.sum) && !operands.isStaged) return std::nullopt;
+  operands.instruction = &tiled;
+  operands.saturating = nullptr;
+  operands.isStaged = true;
+  return operands;
 }
 
 GemmAxes::GemmAxes(const Stage& stage, Scalar weight) : stage_(&stage) {

@@ -28,11 +28,16 @@ struct Operands {
   std::vector<Panels> panels;
   /// Set if the operands are floats, and the instruction sums blocks of them as integers.
   std::optional<ir::ScaledWeights> scaled{};
+  /// Whether the input is first converted to the instruction's type; see "staged_rows.h".
+  bool isStaged = false;
 };
 
 /// `left` and `right` are the factors in the body of `stage`.
 Operands operandsOf(const ir::KernelForm& form, const ir::Stage& stage, ir::Scalar left,
                     ir::Scalar right, const ir::Target& target);
+/// The same for a Tiled instruction, if the target has one that reads those weights.
+std::optional<Operands> onTileUnit(Operands operands, const ir::Stage& stage,
+                                   const ir::Target& target);
 
 /// A stage's axes as a GEMM sees them. The batch is those that the weight depends on, but for the
 /// columns, and the rows are the others, taken as one.

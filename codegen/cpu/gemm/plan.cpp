@@ -37,7 +37,7 @@ void chooseRowBlocks(const GemmProblem& problem, const Caches& caches, GemmPlan&
   const RegisterTile& tile = plan.tile;
   int64_t room = plan.weightsFitL2 ? caches.l1 / 2 : caches.l2 / 2;
   if (plan.packsWeights) room = caches.l2 * 4;
-  const Index bytesInRow = problem.isScaled
+  const Index bytesInRow = problem.isStaged
                                ? problem.taps * problem.depth * byteSize(tile.instruction->left)
                                : problem.depth * byteSize(problem.input);
   const int64_t ofInput = nominal(bytesInRow) * tile.rows;
@@ -63,23 +63,27 @@ void chooseRowBlocks(const GemmProblem& problem, const Caches& caches, GemmPlan&
 
 void choosePrefetching(const GemmProblem& problem, const Target& target, GemmPlan& plan) {
   const bool isPacking = mayPack(problem, plan.tile);
+  // The first row block finds them in no cache, which shows where the arithmetic is fast.
+  plan.prefetchesWeights = !plan.weightsFitL2 || (problem.instruction->rate > 1 &&
+                                                  nominal(problem.weightBytes) > target.caches.l1);
   plan.prefetchesActivations = plan.weightsFitL2 && problem.batch == 1 && problem.gates == 1;
   // Hardware reads memory a quarter faster in several streams than in one, and faster than
   // prefetches can. A tile of several panels has its streams already.
   plan.readsTwoStreams = !isPacking && !plan.weightsFitL2 &&
                          plan.tile.columns() <= Target::kPanelWidth &&
                          mod(floorDiv(problem.depth, plan.tile.depth()), 2) == 0;
+  // A recurrent cell, which has three gates or more, need hardly fetch what its last step left in
+  // cache.
+  const bool isCached = problem.gates >= 3 && staysInCache(target, problem.weightBytes);
   if (problem.rows.isConstant()) {
     const Index each = floorDiv(ceilDiv(problem.rows, plan.tile.rows), max(plan.rowBlocks, 1));
     plan.prefetchingTiles = plan.prefetchingTilesIfFew = std::max<int64_t>(nominal(each), 1);
-    return;
+  } else {
+    plan.prefetchingTiles = std::min(kPrefetchingTiles, plan.tilesInBuffer);
+    // A lone tile has time to fetch a whole panel if it dequantises, and otherwise half of one.
+    plan.prefetchingTilesIfFew = isPacking ? 1 : 2;
   }
-  plan.prefetchingTiles = std::min(kPrefetchingTiles, plan.tilesInBuffer);
-  // A lone tile has time to fetch a whole panel if it dequantises, and otherwise half of one. A
-  // recurrent cell, which has three gates or more, need hardly fetch what its last step left in
-  // cache.
-  const bool isCached = problem.gates >= 3 && staysInCache(target, problem.weightBytes);
-  plan.prefetchingTilesIfFew = isPacking ? 1 : isCached ? 4 * kPrefetchingTiles : 2;
+  if (isCached && !isPacking) plan.prefetchingTilesIfFew = 4 * kPrefetchingTiles;
 }
 
 }  // namespace
@@ -97,18 +101,23 @@ GemmPlan planGemm(const GemmProblem& problem, const Target& target, bool isForFe
   plan.itemColumns = tile.columns();
   if (problem.gates > 1)
     plan.itemColumns = std::lcm(tile.columns(), problem.gates * Target::kPanelWidth);
-  plan.buffersAccumulators = !problem.rows.isConstant() || problem.isScaled ||
+  plan.buffersAccumulators = !problem.rows.isConstant() || problem.isStaged ||
                              mod(problem.columns, tile.columns()) != 0 || problem.gates > 1 ||
                              problem.epilogueCost > kMaxCostInRegisters;
   plan.packsWeights = !isForFewRows && mayPack(problem, tile);
   // A shallow product is limited by its stores, which are fastest in few and long runs.
-  if (problem.weights == Weights::Unpacked && isFloat(problem.accumulator) && problem.gates == 1 &&
-      problem.columnsSharingInput == problem.columns &&
-      provablyLessEqual(problem.taps * problem.depth, kShallow))
+  const Index depth = problem.taps * problem.depth;
+  const bool isShallow =
+      problem.weights == Weights::Unpacked
+          ? provablyLessEqual(depth, kShallow)
+          : provablyLessEqual(depth, kShallow / 2) && provablyLessEqual(kLongRun, problem.columns);
+  if (isShallow && isFloat(problem.accumulator) && problem.gates == 1 && !problem.isStaged &&
+      problem.columnsSharingInput == problem.columns)
     plan.itemColumns *=
         evenShare(ceilDiv(problem.columns, tile.columns()), kLongRun / tile.columns());
-  plan.weightsFitL2 =
-      problem.weights != Weights::Unpacked && nominal(problem.weightBytes) <= target.caches.l2 / 2;
+  // Half of it, and room for scales.
+  plan.weightsFitL2 = problem.weights != Weights::Unpacked &&
+                      nominal(problem.weightBytes * problem.batch) <= target.caches.l2 * 9 / 16;
   chooseRowBlocks(problem, target.caches, plan);
   choosePrefetching(problem, target, plan);
 

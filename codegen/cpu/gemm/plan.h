@@ -32,8 +32,8 @@ struct GemmProblem {
   Weights weights;
   /// Of one matmul's, as they are stored. It is 0 if they are unpacked.
   ir::Index weightBytes;
-  /// Whether the input is rounded to the instruction's type, with all its taps.
-  bool isScaled = false;
+  /// Whether the input is copied into scratch in the instruction's type, with all its taps.
+  bool isStaged = false;
   int64_t gates = 1;
   /// See ir::costOf.
   int64_t epilogueCost = 0;
@@ -54,8 +54,9 @@ struct GemmPlan {
   /// Whether a work item first copies its weights into a panel in scratch.
   bool packsWeights;
 
-  /// If all the weights stay in L2 they are not prefetched, and the other tensors may be instead.
-  bool weightsFitL2, prefetchesActivations;
+  /// If all the weights stay in L2, the other tensors may be prefetched too. A tile of few rows
+  /// then does not prefetch its weights.
+  bool weightsFitL2, prefetchesWeights, prefetchesActivations;
   /// How many row tiles share the prefetching of the next weight panel, and the same for a tile of
   /// few rows, which is usually the only one.
   int64_t prefetchingTiles, prefetchingTilesIfFew;

@@ -19,6 +19,9 @@ constexpr double kTiny = 0x1p-50, kHuge = 0x1p60;
 /// Adding this to a float rounds it, and leaves the integer in the low bits.
 constexpr double kShifter = 0x1.8p23;
 
+/// So many stay in L1 between being copied and being rounded.
+constexpr int64_t kFloatsInGroup = 2048;
+
 Point tapsOf(const Point& place) { return {place.begin(), place.end() - 1}; }
 
 }  // namespace
@@ -41,10 +44,13 @@ ScaledProduct::ScaledProduct(ElementEmitter& emitter, Scalar weight, const Scale
                            std::bit_ceil<uint16_t>(length_))),
       pitch_(ceilDiv(Index(length_), lanes_).value() * lanes_),
       blocks_(product(extents).value() / length_),
-      line_(builder_.allocate(DType::F32, pitch_)),
+      group_(std::clamp<int>(std::bit_floor<uint64_t>(kFloatsInGroup / pitch_), 1,
+                             emitter.vectors().lanesOf(DType::F32))),
+      lines_{builder_.allocate(DType::F32, group_ * pitch_), pitch_},
+      sizes_(builder_.allocate(DType::F32, group_)),
       // One more line in each row keeps the rows of a tile out of each other's cache sets.
       rounded_{{}, blocks_ * pitch_ + loop::kLineBytes / byteSize(tile.instruction->left)},
-      factors_{builder_.allocate(DType::F32, rows * blocks_), blocks_},
+      factors_{builder_.allocate(DType::F32, rows * blocks_ + group_), blocks_},
       offsets_{builder_.allocate(DType::F32, rows * blocks_), blocks_},
       isIrregular_(builder_.allocate(DType::Bool, rows)),
       anyIrregular_(builder_.allocate(DType::Bool, 1)) {
@@ -72,7 +78,8 @@ Value ScaledProduct::zeroAt(Index column, const Point& corner) const {
 }
 
 /// Gives the sum of the squares.
-Value ScaledProduct::copyBlock(Index row, Index block, const Input& input) const {
+Value ScaledProduct::copyBlock(Index row, Index block, const InputRows& input,
+                               const Address& copy) const {
   const Point corner = cornerOf(block);
   const Index run = parts_.block.back();
   const Variable squares(builder_.literal(DType::F32, {}, lanes_));
@@ -81,8 +88,8 @@ Value ScaledProduct::copyBlock(Index row, Index block, const Input& input) const
   builder_.loops(tapsOf(parts_.block), [&](const Point& inner) {
     Point place = corner;
     for (size_t k = 0; k < inner.size(); ++k) place[k] = place[k] + inner[k];
-    const Line line = input(row, tapsOf(place));
-    const Address to = line_ + linearize(inner, tapsOf(parts_.block)) * run;
+    const InputLine line = input(row, tapsOf(place));
+    const Address to = copy + linearize(inner, tapsOf(parts_.block)) * run;
     forEachVector(builder_, 0, run, run, widths, [&](Index k, int lanes) {
       place.back() = corner.back() + k;
       Value x = splat(line(place.back() - laneAxis(lanes), lanes), lanes);
@@ -98,24 +105,22 @@ Value ScaledProduct::copyBlock(Index row, Index block, const Input& input) const
 }
 
 /// As integers, the magnitudes are ordered with NaN last.
-Value ScaledProduct::peakOfBlock() const {
+Value ScaledProduct::peakOf(const Address& copy) const {
   const Variable peak(builder_.literal(DType::I32, {}, lanes_));
   builder_.loop(pitch_ / lanes_, [&](Index vector) {
-    const Value x = apply(Arithmetic::Abs, builder_.load(line_ + vector * lanes_, lanes_));
+    const Value x = apply(Arithmetic::Abs, builder_.load(copy + vector * lanes_, lanes_));
     peak.set(apply(Arithmetic::Max, peak.get(), bitcast(x, DType::I32)));
   });
   return bitcast(foldLanes(Arithmetic::Max, peak.get(), 1), DType::F32);
 }
 
 /// The elements that meet the same field of the weights' bytes go into a plane of their own.
-void ScaledProduct::roundBlock(Index row, Index block, Value size) const {
+void ScaledProduct::roundBlock(Index row, Index block, const Address& copy, Value inverse) const {
   const DType type = tile_.instruction->left;
   const int planes = parts_.codesPerWord();
-  const Value limit = size.like(type == DType::I16 ? ScaledWeights::kInputNorm : INT8_MAX);
-  const Value inverse = select(size < size.like(kTiny), size.like(0), limit / size);
   const Variable sum(builder_.literal(DType::F32, {}, lanes_));
   builder_.loop(pitch_ / lanes_, [&](Index vector) {
-    const Value x = builder_.load(line_ + vector * lanes_, lanes_), shifter = x.like(kShifter);
+    const Value x = builder_.load(copy + vector * lanes_, lanes_), shifter = x.like(kShifter);
     const Value shifted = mulAdd(x, inverse, shifter);
     sum.set(sum.get() + (shifted - shifter));
     const Value q = cast(bitcast(shifted, DType::I32), type);
@@ -125,35 +130,60 @@ void ScaledProduct::roundBlock(Index row, Index block, Value size) const {
     for (int plane = 0; plane < planes; ++plane)
       builder_.store(to + plane * pitch_ / planes, cast(words >> (8 * plane), type));
   });
-  const Value factor = size * (limit.like(1) / limit);
-  builder_.store(factors_.at(row, block), factor);
   if (!parts_.zero) return;
-  const Value offset = -factor * foldLanes(Arithmetic::Add, sum.get(), 1);
+  const Value offset =
+      -builder_.load(factors_.at(row, block), 1) * foldLanes(Arithmetic::Add, sum.get(), 1);
   builder_.store(offsets_.at(row, block),
                  hasOneZero() ? offset * zeroAt(0, cornerOf(block)) : offset);
 }
 
+/// From a block's size to its factor is a long chain, so a group of blocks shares it, in a vector.
 /// A NaN needs no care, since it becomes the factor.
-void ScaledProduct::quantize(Index count, const Input& input) const {
+void ScaledProduct::quantize(Index count, const InputRows& input) const {
   const Value no = emitter_.emit(Scalar::boolean(false));
-  const Variable any(no);
-  if (pitch_ != length_)
-    builder_.store(line_ + (pitch_ - lanes_), builder_.literal(DType::F32, {}, lanes_));
-  builder_.loop(0, count, rows_, [&](Index row) {
-    const Variable isIrregular(no);
-    builder_.loop(blocks_, [&](Index block) {
-      const Value squares = copyBlock(row, block, input);
-      const Value size = parts_.bits == 16
-                             ? apply(Arithmetic::Sqrt, foldLanes(Arithmetic::Add, squares, 1))
-                             : peakOfBlock();
-      builder_.branch((size < size.like(kTiny)) | (size.like(kHuge) < size),
-                      [&] { isIrregular.set(isIrregular.get() | (size.like(0) < peakOfBlock())); });
-      roundBlock(row, block, size);
+  builder_.store(anyIrregular_, no);
+  builder_.loop(0, count, rows_, [&](Index row) { builder_.store(isIrregular_ + row, no); });
+  for (int k = 0; k < group_ && pitch_ != length_; ++k)
+    builder_.store(lines_.at(k, pitch_ - lanes_), builder_.literal(DType::F32, {}, lanes_));
+  const Index all = count * blocks_;
+  builder_.loop(0, ceilDiv(all, group_), rows_ * blocks_, [&](Index number) {
+    const Index first = number * group_;
+    const auto forEachBlock =
+        [&](const std::function<void(Index row, Index block, Index k)>& body) {
+          builder_.loop(0, min(all - first, group_), group_, [&](Index k) {
+            body(builder_.let(floorDiv(first + k, blocks_), rows_),
+                 builder_.let(mod(first + k, blocks_), blocks_), k);
+          });
+        };
+    const bool isWords = parts_.bits == 16;
+    const Value ones = builder_.literal(DType::F32, {}, group_).like(1);
+    builder_.store(sizes_, ones);
+    forEachBlock([&](Index row, Index block, Index k) {
+      const Value squares = copyBlock(row, block, input, lines_.at(k));
+      builder_.store(sizes_ + k,
+                     isWords ? foldLanes(Arithmetic::Add, squares, 1) : peakOf(lines_.at(k)));
     });
-    builder_.store(isIrregular_ + row, isIrregular.get());
-    any.set(any.get() | isIrregular.get());
+    Value size = builder_.load(sizes_, group_);
+    if (isWords) size = apply(Arithmetic::Sqrt, size);
+    const Value isTiny = size < size.like(kTiny), isExtreme = isTiny | (size.like(kHuge) < size);
+    const Value limit = size.like(isWords ? ScaledWeights::kInputNorm : INT8_MAX);
+    builder_.store(factors_.start + first, size * (ones / limit));
+    builder_.store(sizes_, select(isExtreme, size.like(0), limit / size));
+    builder_.branch(!loop::all(!isExtreme), [&] {
+      forEachBlock([&](Index row, Index, Index k) {
+        const Value inverse = builder_.load(sizes_ + k, 1);
+        builder_.branch(apply(Arithmetic::Eq, inverse, inverse.like(0)), [&] {
+          builder_.branch(inverse < peakOf(lines_.at(k)), [&] {
+            builder_.store(isIrregular_ + row, !no);
+            builder_.store(anyIrregular_, !no);
+          });
+        });
+      });
+    });
+    forEachBlock([&](Index row, Index block, Index k) {
+      roundBlock(row, block, lines_.at(k), builder_.load(sizes_ + k, 1));
+    });
   });
-  builder_.store(anyIrregular_, any.get());
 }
 
 Microkernel::Operand ScaledProduct::codesFrom(Index first) const {
@@ -206,7 +236,7 @@ void ScaledProduct::multiply(Index row, int height, Index first, const Microkern
   });
 }
 
-void ScaledProduct::redoIrregularRows(Index begin, Index end, Index first, const Input& input,
+void ScaledProduct::redoIrregularRows(Index begin, Index end, Index first, const InputRows& input,
                                       const ScratchRows& totals) const {
   const auto redo = [&](Index row, Index column) {
     const Variable sum(builder_.literal(DType::F32, {}, 1));

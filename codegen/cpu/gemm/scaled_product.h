@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "codegen/cpu/gemm/gemv.h"
 #include "codegen/cpu/gemm/microkernel.h"
+#include "codegen/cpu/gemm/staged_rows.h"
 #include "ir/kernel/scaled_weights.h"
 
 namespace onnx2so::codegen {
@@ -19,9 +19,6 @@ namespace onnx2so::codegen {
 /// floats.
 class ScaledProduct {
  public:
-  /// Gives so many elements, from k on, of one row for one tap.
-  using Line = std::function<loop::Value(ir::Index k, int lanes)>;
-  using Input = std::function<Line(ir::Index row, const ir::Point& taps)>;
   /// The point of the stage, followed by that of its sum, at which to evaluate the weights.
   using Locator = std::function<ir::Point(ir::Index column, const ir::Point& taps, ir::Index k)>;
 
@@ -31,7 +28,7 @@ class ScaledProduct {
                 ir::Index columns, Locator locate);
 
   /// Rounds the first `count` rows.
-  void quantize(ir::Index count, const Input& input) const;
+  void quantize(ir::Index count, const InputRows& input) const;
 
   /// The codes of the tile of columns from `first` on, for each step of the whole sum.
   Microkernel::Operand codesFrom(ir::Index first) const;
@@ -43,7 +40,7 @@ class ScaledProduct {
                 const ScratchRows& totals,
                 const std::function<void(ir::Index step, int count)>& prefetch) const;
   /// Must follow that, for the rows [begin, end). Here `totals` begin with the row `begin`.
-  void redoIrregularRows(ir::Index begin, ir::Index end, ir::Index first, const Input& input,
+  void redoIrregularRows(ir::Index begin, ir::Index end, ir::Index first, const InputRows& input,
                          const ScratchRows& totals) const;
 
  private:
@@ -54,9 +51,11 @@ class ScaledProduct {
   bool hasOneZero() const;
   loop::Value zeroAt(ir::Index column, const ir::Point& corner) const;
 
-  loop::Value copyBlock(ir::Index row, ir::Index block, const Input& input) const;
-  loop::Value peakOfBlock() const;
-  void roundBlock(ir::Index row, ir::Index block, loop::Value size) const;
+  loop::Value copyBlock(ir::Index row, ir::Index block, const InputRows& input,
+                        const loop::Address& copy) const;
+  loop::Value peakOf(const loop::Address& copy) const;
+  void roundBlock(ir::Index row, ir::Index block, const loop::Address& copy,
+                  loop::Value inverse) const;
 
   ElementEmitter& emitter_;
   loop::Builder& builder_;
@@ -72,8 +71,10 @@ class ScaledProduct {
   int64_t length_;
   int lanes_;
   int64_t pitch_, blocks_;
-  /// One block in floats.
-  loop::Address line_;
+  /// So many blocks are rounded together. These hold them in floats, and a number for each.
+  int group_;
+  ScratchRows lines_;
+  loop::Address sizes_;
   /// By row and block: q, what it is to be multiplied by, and that times the sum of q.
   ScratchRows rounded_, factors_, offsets_;
   /// By row, and for all of them.

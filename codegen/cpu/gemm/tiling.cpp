@@ -51,6 +51,8 @@ Index RegisterTile::columnOf(Index first, int vector, Index count) const {
 RegisterTile registerTileFor(const Target& target, const ir::Instruction& instruction,
                              ir::DType type, Index columns, bool mayOverhang) {
   using enum ir::Instruction::Method;
+  if (const auto [rows, width, depth] = instruction.tile; instruction.method == Tiled)
+    return {2 * rows, provablyLessEqual(columns, width) ? 1 : 2, width, &instruction};
   const auto [vectors, width] = vectorsFor(target, type, columns, mayOverhang);
   // Besides the accumulators: a step of the right operand, one of the left, and the product if it
   // is not added at once. Widened operands take twice the registers.

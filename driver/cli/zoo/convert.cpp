@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 using Status = Outcome::Status;
 using Words = std::vector<std::string>;
 
-constexpr OptionGroup kCompileGroups[] = {kCodeGroup, kShapeGroup, kGraphGroup};
+constexpr OptionGroup kCompileGroups[] = {kCodeGroup, kBoundGroup, kShapeGroup, kGraphGroup};
 constexpr OptionGroup kVerifyGroups[] = {
     kShapeGroup, kGraphGroup, kToleranceGroup, {"", {&kAgainstOption, 1}}};
 constexpr Option kBenchOptions[] = {kAgainstOption, {"bind", "", ""}};
@@ -64,7 +64,9 @@ class Conversion {
 
   bool compile() {
     const std::string name = codegen::libraryNameFrom(fs::path(job_.name).filename());
+    const bool needsSamples = job_.flags.contains("max-error") && !job_.flags.contains("data");
     const Finished compiler = launch(Words{"compile", job_.model, "-o", library_, "--name", name} +
+                                     (needsSamples ? Words{"--data", job_.data} : Words()) +
                                      wordsOf(job_.flags, kCompileGroups));
     if (!compiler.succeeded()) {
       blame(compiler, "compiling");

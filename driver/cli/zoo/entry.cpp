@@ -49,13 +49,19 @@ Json surroundings() {
 /// The files that a job reads besides the model, by names that do not depend on where it lies.
 std::map<std::string, std::string> otherInputsOf(const Job& job) {
   std::map<std::string, std::string> hashes;
-  for (const fs::path& dataSet : findDataSets(job.data)) {
-    for (const fs::path& file : fs::directory_iterator(dataSet)) {
-      if (isTensorFile(file)) hashes[file.lexically_relative(job.data)] = hashOfFile(file);
+  const auto addDataSets = [&](const fs::path& folder, const fs::path& name) {
+    for (const fs::path& dataSet : findDataSets(folder)) {
+      for (const fs::path& file : fs::directory_iterator(dataSet)) {
+        if (isTensorFile(file)) hashes[name / file.lexically_relative(folder)] = hashOfFile(file);
+      }
     }
-  }
+  };
+  addDataSets(job.data, "");
   for (const auto& [option, values] : job.flags) {
     for (const std::string& value : values) {
+      if (option == "data") addDataSets(job.base / value, value);
+      if (option == "choices" && !job.flags.contains("max-error"))
+        hashes[value] = hashOfFile(job.base / value);
       if (isTensorFile(value))
         hashes[value] = hashOfFile(job.base / value.substr(value.find('=') + 1));
     }

@@ -14,8 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kManifestVersion = 1;
-constexpr OptionGroup kFlagGroups[] = {kCodeGroup, kShapeGroup, kGraphGroup, kToleranceGroup,
-                                       kComparingGroup};
+constexpr OptionGroup kFlagGroups[] = {kCodeGroup,  kBoundGroup,     kShapeGroup,
+                                       kGraphGroup, kToleranceGroup, kComparingGroup};
 
 /// "vision/resnet" for vision/resnet.onnx, and for vision/resnet/model.onnx.
 std::string nameOf(fs::path relative) {

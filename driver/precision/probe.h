@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "optimizer/pass.h"
+
+namespace onnx2so::driver {
+
+/// A model in which an input chooses the precision of each layer, so that one library serves to
+/// measure them all:
+///
+///     %y = matmul (%x, %w)     ==>     %y = if %choice[7] == 0 { matmul (%x, %w) }
+///                                           else { matmul (%x, %w) precision tf32 }
+class Probe {
+ public:
+  Probe(const ir::Module& imported, const transform::PassContext& context);
+
+  /// The nodes that multiply floats by weights, and those that only multiply activations.
+  const std::vector<std::string>& layers() const { return layers_; }
+  const std::vector<std::string>& attentions() const { return attentions_; }
+
+  /// Its first input has an I32 for each of `layers()`, which indexes `precisions`.
+  ir::Module module(std::span<const ir::Precision> precisions) const;
+
+ private:
+  ir::Module folded_;
+  std::vector<std::string> layers_, attentions_;
+};
+
+}  // namespace onnx2so::driver
