@@ -58,6 +58,12 @@ def relative_error(found: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
 
 
+def error_in_norm(found: NDArray[Any], expected: NDArray[Any]) -> float:
+    """|found - expected| / |expected|, in the Euclidean norm."""
+    exact = expected.astype(np.float64)
+    return float(np.linalg.norm(found - exact) / max(float(np.linalg.norm(exact)), 1e-300))
+
+
 def agrees_despite_quantisation(found: NDArray[Any], expected: NDArray[Any]) -> bool:
     """One flipped rounding changes every later layer, so two right answers are percents apart."""
     if (found.dtype, found.shape) != (expected.dtype, expected.shape) or found.dtype.kind != "f":

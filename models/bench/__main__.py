@@ -1,7 +1,7 @@
 """Time models of the zoo beside other engines, and print a Markdown table.
 
 Models that are missing are exported first, which installs PyTorch in an environment of its own.
-Each is compiled with no options, and timed only after its outputs have been checked. The
+Each is compiled with no options but --precision, and timed only after its outputs have been checked. The
 peer dnnl is onnx2so itself with `--offload dnnl`.
 """
 
@@ -17,7 +17,13 @@ from models.bench.profile import profile
 from models.bench.race import race
 from models.bench.table import cpu_name, milliseconds, print_header, print_row, side_by_side
 from models.bench.worker import ENGINES
-from models.bench.zoo import add_options, compile_and_check, measure_each, provide_models
+from models.bench.zoo import (
+    TOLERANCES,
+    add_options,
+    compile_and_check,
+    measure_each,
+    provide_models,
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,8 +36,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--limits", action="store_true", help="add each model's share of the machine's limit"
     )
+    parser.add_argument("--precision", choices=TOLERANCES, default="f32", help="for onnx2so")
+    parser.add_argument("--errors", action="store_true", help="add each engine's error in norm")
     args = parser.parse_args()
-    args.packages = [peer for peer in args.peers if peer != "dnnl"]
+    args.packages = sorted({peer.removesuffix("-default") for peer in args.peers} - {"dnnl"})
     for peer in args.packages:
         if not importlib.util.find_spec(peer):
             parser.error(f"{peer} is not installed; run: .venv/bin/pip install {peer}")
@@ -40,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(folder: Path, library: Path, args: argparse.Namespace) -> list[float]:
     """Prints the model's row, and returns its speed-ups."""
-    compile_seconds = compile_and_check(folder, library)
+    compile_seconds = compile_and_check(folder, library, precision=args.precision)
     if "dnnl" in args.peers:
         compile_and_check(folder, library.with_stem("dnnl"), offload=["dnnl"])
     engines = ["onnx2so", *args.peers]
@@ -52,6 +60,8 @@ def measure(folder: Path, library: Path, args: argparse.Namespace) -> list[float
         for engine in engines
     ]
     cells.append(side_by_side(f"{r.speed_up():.2f}x" for r in races))
+    if args.errors:
+        cells.append(side_by_side(f"{error:.0e}" for error in races[0].errors.values()))
     if args.limits:
         options = [f"--data={folder / 'test_data_set_0'}", "--seconds=1"]
         reports = (profile(library, threads, *options) for threads in args.threads)
@@ -69,7 +79,9 @@ def main() -> int:
     print(f"Threads: {side_by_side(map(str, args.threads))}\n")
     times = [f"{engine} (ms)" for engine in ["onnx2so", *args.peers]]
     limits = ["Of its limit"] if args.limits else []
-    print_header("Model", *times, "Speed-up", *limits, "Compiling (s)")
+    print_header(
+        "Model", *times, "Speed-up", *(["Errors"] if args.errors else []), *limits, "Compiling (s)"
+    )
     speed_ups: list[float] = []
     status = measure_each(
         folders, lambda folder, library: speed_ups.extend(measure(folder, library, args))

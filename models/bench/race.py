@@ -21,6 +21,8 @@ LEAST_TURNS = 9
 class Race:
     turns: dict[str, list[float]]
     """Each engine's seconds for a run, in each turn. A peer that cannot run the model is absent."""
+    errors: dict[str, float]
+    """Each engine's largest error in norm."""
 
     def seconds(self, engine: str) -> float:
         return statistics.median(self.turns[engine])
@@ -55,13 +57,13 @@ def take_turn(engine: str, worker: subprocess.Popen[bytes]) -> float:
     return float(answer)
 
 
-def is_ready(engine: str, worker: subprocess.Popen[bytes]) -> bool:
-    """Waits until it has loaded and run the model, or has failed to."""
-    try:
-        take_turn(engine, worker)
-    except RuntimeError:
-        return False
-    return True
+def errors_of(workers: dict[str, subprocess.Popen[bytes]]) -> dict[str, float]:
+    """Waits until each has loaded and run the model, and leaves out those that fail to."""
+    errors = {}
+    for engine, worker in workers.items():
+        with suppress(RuntimeError):
+            errors[engine] = take_turn(engine, worker)
+    return errors
 
 
 def race(engines: list[str], folder: Path, library: Path, threads: int, seconds: float) -> Race:
@@ -71,7 +73,8 @@ def race(engines: list[str], folder: Path, library: Path, threads: int, seconds:
             engine: stack.enter_context(start_worker(engine, folder, library, threads))
             for engine in engines
         }
-        workers = {name: worker for name, worker in workers.items() if is_ready(name, worker)}
+        errors = errors_of(workers)
+        workers = {engine: workers[engine] for engine in errors}
         if "onnx2so" not in workers or len(workers) == 1:
             raise RuntimeError(f"{', '.join(sorted({*engines} - {*workers}))} cannot run the model")
         turns: dict[str, list[float]] = {engine: [] for engine in workers}
@@ -79,4 +82,4 @@ def race(engines: list[str], folder: Path, library: Path, threads: int, seconds:
         while len(turns["onnx2so"]) < LEAST_TURNS or time.perf_counter() < end:
             for engine, worker in workers.items():
                 turns[engine].append(take_turn(engine, worker))
-        return Race(turns)
+        return Race(turns, errors)

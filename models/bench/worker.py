@@ -1,5 +1,7 @@
 """One engine in a process of its own, which times a short burst of runs whenever it is asked.
 
+Its first answer is instead the largest error of an output, beside the stored ones.
+
 python -m models.bench.worker ENGINE FOLDER LIBRARY THREADS
 """
 
@@ -8,11 +10,13 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from models.data_sets import Arrays, read_tensors
+from models.data_sets import Arrays, error_in_norm, read_tensors
 
-Run = Callable[[], object]
+Run = Callable[[], Any]
 
 SECONDS_PER_TURN = 0.04
 # onnxruntime's workers spin for up to about this long after a run.
@@ -40,24 +44,24 @@ def with_onnxruntime(model: Path, _: str, threads: int, feed: Arrays) -> Run:
     return lambda: session.run(None, feed)
 
 
-def with_openvino(model: Path, _: str, threads: int, feed: Arrays) -> Run:
+def with_openvino(model: Path, _: str, threads: int, feed: Arrays, *, in_f32: bool = True) -> Run:
+    """As it ships, it picks bfloat16 where the CPU has that."""
     os.environ["CI"] = "true"  # Turns OpenVINO's telemetry off.
     import openvino
 
-    config = {
-        "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",  # It would pick bf16 where the CPU has it.
-    }
+    config = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if in_f32:
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
     return lambda: request.infer(feed, share_inputs=True, share_outputs=True)
 
 
-ENGINES = {
+ENGINES: dict[str, Callable[[Path, str, int, Arrays], Run]] = {
     "onnx2so": with_onnx2so,
     "dnnl": with_dnnl,
     "onnxruntime": with_onnxruntime,
     "openvino": with_openvino,
+    "openvino-default": partial(with_openvino, in_f32=False),
 }
 
 
@@ -78,6 +82,10 @@ def main() -> None:
     engine, folder, library, threads = sys.argv[1:]
     feed = read_tensors(Path(folder) / "test_data_set_0", "input")
     run = ENGINES[engine](Path(folder) / "model.onnx", library, int(threads), feed)
+    found, stored = run(), read_tensors(Path(folder) / "test_data_set_0", "output").values()
+    errors = [error_in_norm(found[k], y) for k, y in enumerate(stored) if y.dtype.kind == "f"]
+    sys.stdin.readline()
+    print(max(errors, default=0), flush=True)
     for _ in sys.stdin:
         print(take_turn(run), flush=True)
 

@@ -22,6 +22,7 @@ from models.data_sets import (
 
 DEV = Path(__file__).parents[2] / "dev"
 DEFAULT_MODELS = ("mlp", "mobilenet_v2", "resnet50", "minilm")
+TOLERANCES = {"f32": TOLERANCE, "tf32": 5e-3, "f16": 5e-3, "bf16": 5e-2}
 
 
 def add_options(parser: argparse.ArgumentParser, models: Sequence[str] = DEFAULT_MODELS) -> None:
@@ -61,7 +62,7 @@ def quantises_activations(model: Path) -> bool:
     return any(node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") for node in nodes)
 
 
-def check_outputs(folder: Path, library: Path) -> None:
+def check_outputs(folder: Path, library: Path, tolerance: float = TOLERANCE) -> None:
     session = onnx2so.load(library)
     is_quantised = quantises_activations(folder / "model.onnx")
     for data_set in data_sets(folder):
@@ -70,14 +71,16 @@ def check_outputs(folder: Path, library: Path) -> None:
         for name, value in zip(expected, found, strict=True):
             if is_quantised and agrees_despite_quantisation(value, expected[name]):
                 continue
-            if (error := relative_error(value, expected[name])) > TOLERANCE:
+            if (error := relative_error(value, expected[name])) > tolerance:
                 raise RuntimeError(f"{name} of {data_set.name} is off by {error:.2g} of its peak")
 
 
-def compile_and_check(folder: Path, library: Path, offload: Sequence[str] = ()) -> float:
+def compile_and_check(
+    folder: Path, library: Path, offload: Sequence[str] = (), precision: str = "f32"
+) -> float:
     """Returns the seconds that compiling took."""
     start = time.perf_counter()
-    onnx2so.compile(folder / "model.onnx", library, offload=offload)
+    onnx2so.compile(folder / "model.onnx", library, offload=offload, precision=precision)
     seconds = time.perf_counter() - start
-    check_outputs(folder, library)
+    check_outputs(folder, library, TOLERANCES[precision])
     return seconds
