@@ -8,7 +8,6 @@ namespace {
 
 using namespace ir;
 using enum DType;
-using loop::Address;
 using loop::Value;
 using loop::Variable;
 

@@ -54,7 +54,7 @@ int64_t parseInteger(std::string_view text, std::string_view option, int64_t lea
   return number;
 }
 
-double parseAmount(std::string_view text, std::string_view option) {
+double parseAmount(const std::string& text, std::string_view option) {
   double number = 0;
   const std::from_chars_result whole{text.data() + text.size(), {}};
   if (std::from_chars(text.data(), whole.ptr, number) != whole || !std::isfinite(number) ||

@@ -39,7 +39,7 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
 int64_t parseInteger(std::string_view text, std::string_view option, int64_t least, int64_t most);
 
 /// A finite number of 0 or more.
-double parseAmount(std::string_view text, std::string_view option);
+double parseAmount(const std::string& text, std::string_view option);
 
 /// "128"
 int64_t parseSize(const std::string& text);

@@ -180,11 +180,12 @@ class Search {
       const double error = probedError(*probe, levelsAt(middle), steering());
       (error <= kSteeringShare * given_.maxError ? high : low) = middle;
     }
-    for (Levels failed; high < kDearest; high += 1) {
-      const Levels levels = levelsAt(high);
+    Levels failed;
+    for (int rise = 0; high + rise < kDearest; ++rise) {
+      const Levels levels = levelsAt(high + rise);
       if (levels == failed) continue;
       show("checking");
-      const Trial trial = tried(levels, /*roundsAttention=*/holds(uniform_[1]));
+      Trial trial = tried(levels, /*roundsAttention=*/holds(uniform_[1]));
       if (holds(trial)) return trial;
       failed = levels;
     }

@@ -1,8 +1,8 @@
 """Time models of the zoo beside other engines, and print a Markdown table.
 
 Models that are missing are exported first, which installs PyTorch in an environment of its own.
-Each is compiled with no options but --precision, and timed only after its outputs have been checked. The
-peer dnnl is onnx2so itself with `--offload dnnl`.
+Each is compiled with no options but --precision, and timed only after its outputs have been
+checked. The peer dnnl is onnx2so itself with `--offload dnnl`.
 """
 
 import argparse

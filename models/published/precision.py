@@ -57,7 +57,7 @@ def speech(name: str) -> list[torch.Tensor]:
     )
     features = []
     for phonemes in random.integers(14, 60, (SEEN + FRESH, 1, 150)):
-        feed = {"input": phonemes, "input_lengths": [150], "scales": np.float32([0, 1, 0])}
+        feed = {"input": phonemes, "input_lengths": [150], "scales": np.array([0, 1, 0], "f")}
         sound = voice.run(None, feed)[0].ravel()
         features.append(prepare(sound, sampling_rate=16000, return_tensors="pt").input_features)
     return features
@@ -73,7 +73,7 @@ MODELS: dict[str, tuple[str, Callable[[str], list[torch.Tensor]]]] = {
 }
 
 
-class LastHiddenState(torch.nn.Module):
+class LastHiddenState(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, name: str) -> None:
         super().__init__()
         model = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")
@@ -84,7 +84,7 @@ class LastHiddenState(torch.nn.Module):
         return self.model(x).last_hidden_state
 
 
-class InTf32(torch.overrides.TorchFunctionMode):
+class InTf32(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, _: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:

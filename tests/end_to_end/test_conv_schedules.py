@@ -36,7 +36,8 @@ def test_a_grouped_transposed_convolution_goes_by_phases(groups, outputs):
 
 @pytest.mark.parametrize("corner", [1, np.inf])
 def test_a_dilated_filter_skips_taps_that_lie_in_the_padding(corner):
-    graph = "g (float[b, 20, h, w] x) => (y) { y = Conv<dilations = [6, 5], pads = [6, 5, 6, 5]>(x, f) }"
+    graph = """g (float[b, 20, h, w] x) => (y) {
+      y = Conv<dilations = [6, 5], pads = [6, 5, 6, 5]>(x, f) }"""
     filters = normal(40, 20, 3, 3)
     filters[3, 0, 0, 0] = corner
     check(model_of(graph, f=filters), "tile", *images(20, (1, 1), (4, 5), (15, 23)))

@@ -195,7 +195,8 @@ def test_accuracy_level_4_rounds_each_block_of_the_input_to_bytes(bits, block, h
     w = (codes - (zeros if has_zeros else 2.0 ** (bits - 1))) * scales[..., None].astype("d")
     model = model_of(
         f"""g (float[m, 256] x) => (y) {{ y = com.microsoft.MatMulNBits<K = 256, N = 70,
-          bits = {bits}, block_size = {block}, accuracy_level = 4>(x, b, s{", z" * has_zeros}) }}""",
+          bits = {bits}, block_size = {block}, accuracy_level = 4>(x, b, s{", z" * has_zeros})
+        }}""",
         b=(fields << bits * np.arange(8 // bits)).sum(-1).astype("u1"),
         s=scales,
         **({"z": zeros.ravel()} if has_zeros else {}),
