@@ -64,9 +64,10 @@ std::string libraryName(const CompileOptions& options, const fs::path& library) 
 /// Where the choices for `--max-error` go, if there is such a bound.
 std::optional<fs::path> newChoicesPath(const CompileOptions& options, fs::path library) {
   if (options.maxError == 0) return std::nullopt;
-  if (!options.choices.empty()) return options.choices;
-  refuseToReplaceOthers(library.replace_extension(".choices.json"), OwnFile::Choices);
-  return library;
+  const fs::path file = options.choices.empty() ? library.replace_extension(".choices.json")
+                                                : fs::path(options.choices);
+  refuseToReplaceOthers(file, OwnFile::Choices);
+  return file;
 }
 
 /// Finds what is wrong with the outputs before any time is spent on the model.
@@ -74,7 +75,11 @@ void checkOutputs(const ModelSource& model, const fs::path& library,
                   const std::optional<fs::path>& choices) {
   if (library == headerPath(library))
     throw UsageError("the library's name may not end in .h, which is the header's");
-  if (choices == library || choices == headerPath(library))
+  const auto isChoices = [&](const fs::path& output) {
+    return choices && fs::weakly_canonical(fs::absolute(*choices)) ==
+                          fs::weakly_canonical(fs::absolute(output));
+  };
+  if (isChoices(library) || isChoices(headerPath(library)))
     throw UsageError("the choices need a file of their own");
   for (const fs::path& output : {library, headerPath(library), choices.value_or(library)}) {
     if (const auto* file = std::get_if<fs::path>(&model)) refuseToOverwrite(*file, output);

@@ -38,7 +38,39 @@ Value chosen(Rewriter& rewriter, const Operation& op, Tensor choice,
   return builder.unpack(builder.add(If{}, {isFirst.value()}, {}, std::move(branches))).front();
 }
 
+/// For an operation with weights, after ScaleWeights.
+Precision usedBy(const Operation& op) {
+  const Precision allowed = precisionOf(op.attributes);
+  if (allowed == Precision::Int16) return Precision::Tf32;
+  const auto isStoredSo = [&](Value constant) {
+    const DType type = constant->tensorType().element;
+    return allowed == Precision::Int8 ? isInteger(type)
+                                      : allowed == Precision::BF16 && type == DType::BF16;
+  };
+  const bool rounds = std::ranges::any_of(analysis::decodingOf(op.operands[1])->inputs, isStoredSo);
+  return rounds ? allowed : Precision::F32;
+}
+
 }  // namespace
+
+/// Merged layers would have only one name.
+void narrowToWhatIsUsed(const Module& imported, CompileOptions& options) {
+  std::map<std::string, Precision> used;
+  CompileOptions apart = options;
+  apart.disabledPasses.insert(apart.disabledPasses.end(),
+                              {"InterleaveGates", "MergeSiblingProducts", "PackWeights"});
+  apart.afterStage = [&](const std::string& stage, const Module& module, double) {
+    if (stage != "ScaleWeights") return;
+    forEachOperation(module.main->body, [&](const Operation& op) {
+      if (multipliesFloats(op) && hasWeights(op))
+        used[op.origin->name] = std::max(used[op.origin->name], usedBy(op));
+    });
+  };
+  optimize(imported, apart);
+  for (auto& [node, precision] : options.precisionsOfNodes) {
+    if (used.contains(node)) precision = nameOf(std::min(used[node], *precisionNamed(precision)));
+  }
+}
 
 Probe::Probe(const Module& imported, const transform::PassContext& context)
     : folded_(transform::sequential({transform::inferType(), transform::partialEval(),

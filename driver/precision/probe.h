@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "optimizer/pass.h"
+#include "driver/compile.h"
 
 namespace onnx2so::driver {
 
@@ -28,5 +28,10 @@ class Probe {
   ir::Module folded_;
   std::vector<std::string> layers_, attentions_;
 };
+
+/// A precision is only a permission, and another CPU may use more of it than this one does. So
+/// this narrows each of `options.precisionsOfNodes` for a layer to what its kernel really rounds
+/// to.
+void narrowToWhatIsUsed(const ir::Module& imported, CompileOptions& options);
 
 }  // namespace onnx2so::driver

@@ -91,6 +91,7 @@ class Search {
       options.precisionsOfNodes[probe_.layers()[layer]] = nameOf(precisions_[levels[layer]]);
     for (const std::string& node : probe_.attentions())
       options.precisionsOfNodes[node] = nameOf(precisions_[roundsAttention ? 1 : 0]);
+    if (!samples_.empty()) narrowToWhatIsUsed(imported_, options);
     const TemporaryLibrary compiled(imported_, options);
     const Library library(compiled.path());
     const std::unique_ptr<Executor> executor = libraryExecutor(library, 0);

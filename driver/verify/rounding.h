@@ -21,7 +21,7 @@ struct Rounding {
   }
   /// Whether `op` may have been compressed.
   bool movesWeights(const ir::Operation& op) const {
-    return weights > 0 && op.is<ir::Constant>() && op.tensorType().element == ir::DType::F32 &&
+    return weights > 0 && op.is<ir::Constant>() && isFloat(op.tensorType().element) &&
            op.tensorType().rank() > 1 && op.tensorType().elementCount().value() >= kFewestWeights;
   }
 

@@ -20,6 +20,9 @@ using namespace ir;
 
 /// Of float32.
 constexpr double kEpsilon = 0x1p-23;
+/// Noise must exceed the real rounding of both operands, or it would seldom reach what that reaches
+/// once, such as the far side of a steep function.
+constexpr double kRoundoffsOfNoise = 4;
 
 /// Uniform in [-1, 1], by SplitMix64's finaliser. Equal values get equal errors, so ties stay ties.
 double errorFor(double value, uint64_t seed) {
@@ -207,7 +210,8 @@ class NoisyEvaluator final : public Evaluator {
   Array evaluateNamed(const Attributes& operation, const Definition& definition, const Shape& shape,
                       std::span<const Array> inputs) const override {
     std::vector<Array> factors(inputs.begin(), inputs.end());
-    const double error = std::max(errorOfSum(definition), unitRoundoffOf(precisionOf(operation)));
+    const double error = std::max(errorOfSum(definition),
+                                  kRoundoffsOfNoise * unitRoundoffOf(precisionOf(operation)));
     for (size_t k = 0; relative_ > 0 && k < factors.size(); ++k) {
       factors[k] = perturbed(inputs[k], error, seed_);
       if (isNearlyAllMoved(inputs[k], factors[k])) break;

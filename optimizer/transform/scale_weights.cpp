@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <map>
+#include <set>
 
 #include "ir/kernel/pixels_last.h"
 #include "ir/kernel/scaled_weights.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/target/cost_model.h"
+#include "optimizer/analysis/decoding.h"
 #include "optimizer/passes.h"
 #include "optimizer/transform/weight_encoding.h"
 
@@ -79,12 +82,28 @@ bool qualifies(const Operation& op) {
          (op.is<Matmul>() || (op.as<Conv>()->groups == 1 && !hasPixelsLast(op.tensorType())));
 }
 
+/// The number of elements, if `value` is one constant of 16-bit floats, perhaps behind maps.
+std::optional<int64_t> halvesIn(Value value) {
+  const std::optional<Definition> decoding = analysis::decodingOf(value);
+  if (!decoding || decoding->inputs.size() != 1) return std::nullopt;
+  const Array& stored = decoding->inputs[0]->as<Constant>()->value;
+  const bool isHalf = isFloat(stored.element()) && byteSize(stored.element()) == 2;
+  return isHalf ? std::optional(stored.count()) : std::nullopt;
+}
+
 class Scaler {
  public:
-  explicit Scaler(const PassContext& context) : context_(context) {}
+  Scaler(const Function& function, const PassContext& context) : context_(context) {
+    forEachOperation(function.body, [&](const Operation& op) {
+      for (const Scalar load : op.is<Map>() ? loadsOf(op.as<Map>()->body) : std::vector<Scalar>()) {
+        if (std::ranges::none_of(load.subscripts(), &Index::readsData)) continue;
+        if (const auto count = halvesIn(op.operands[load.operand()])) tables_.insert(*count);
+      }
+    });
+  }
 
   Value operator()(Rewriter& rewriter, const Operation& op) {
-    if (!qualifies(op)) return nullptr;
+    if (!qualifies(op) || tables_.contains(halvesIn(op.operands[1]).value_or(-1))) return nullptr;
     const Matrices matrices(op);
     if (matrices.columns < Target::kPanelWidth || matrices.depth < kLeastDepthToRound ||
         product(matrices.batch) == 0)
@@ -105,6 +124,9 @@ class Scaler {
 
  private:
   const PassContext& context_;
+  /// The sizes of the embeddings that have 16 bits. Weights of such a size are probably tied to
+  /// one, and had better stay equal to it than be stored again.
+  std::set<int64_t> tables_;
   std::map<std::tuple<int, bool, Precision>, std::optional<EncodedWeights>> encodings_;
 };
 
@@ -115,7 +137,8 @@ Pass scaleWeights() {
             bool hasWork = false;
             forEachOperation(module.main->body,
                              [&](const Operation& op) { hasWork |= qualifies(op); });
-            return hasWork ? module.withMain(rewrite(*module.main, Scaler(context))) : module;
+            return hasWork ? module.withMain(rewrite(*module.main, Scaler(*module.main, context)))
+                           : module;
           }};
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "ir/rewrite/rewriter.h"
 #include "optimizer/passes.h"
 
@@ -13,7 +14,7 @@ Attributes lowered(const Operation& op, const PassContext& context) {
   Attributes attributes = allowing(allowed, op.attributes);
   // A GPU's kernels do not round to bytes.
   if (context.target.gpus.empty() || precisionOf(attributes) != Precision::Int8) return attributes;
-  return withPrecision(context.precision, attributes);
+  return withPrecision(std::max(context.precision, Precision::Tf32), attributes);
 }
 
 }  // namespace

@@ -59,6 +59,14 @@ def test_the_bound_holds_and_the_choices_give_the_same_bytes(bound, too_coarse):
     assert Path("again/model.so").read_bytes() == Path("model.so").read_bytes()
 
 
+def test_a_layer_is_allowed_only_what_was_measured():
+    """No CPU would gain by rounding so short a sum."""
+    graph = "g (float[m, 512] x) => (y) { [long] p = MatMul(x, a)  [short] y = MatMul(p, b) }"
+    onnx.save(model_of(graph, a=normal(512, 8), b=normal(8, 4)), "model.onnx")
+    cli("model.onnx", "--max-error=0.5", "--data=samples")
+    assert json.loads(Path("model.choices.json").read_text())["precisions"]["short"] == "f32"
+
+
 def test_choices_may_be_written_by_hand():
     choices = {"onnx2so_choices": 1, "precisions": {"middle": "int8"}}
     Path("mine.json").write_text("\ufeff" + json.dumps(choices, indent=1), newline="\r\n")
@@ -92,6 +100,9 @@ def test_a_zoo_chooses_on_a_models_own_data():
     cli("zoo", "zoo.json", "-o", "out", "--cache=cache")
     (library,) = Path("out").rglob("model.so")
     assert "precisions" in report("inspect", library)["build"]
+    cli("zoo", "zoo.json", "-o", "again", "--cache=cache")
+    (first,), (cached,) = (Path(name).rglob("model.choices.json") for name in ("out", "again"))
+    assert cached.read_bytes() == first.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -104,6 +115,7 @@ def test_a_zoo_chooses_on_a_models_own_data():
         ("--max-error=1e-3 --data=samples --precision=bf16", 2, "chooses for itself"),
         ("--max-error=1e-3 --data=samples/test_data_set_0", 1, "too few samples"),
         ("--max-error=1e-3 --data=samples --choices=model.onnx", 1, "model.onnx"),
+        ("--max-error=1e-3 --data=samples --choices=./model.so", 2, "a file of their own"),
         ("--max-error=1e-3 --data=samples", 1, "onnx2so did not write this file"),
         ("--choices=model.choices.json", 1, '"onnx2so_choices": 1'),
         ("--choices=model.onnx", 1, "not a file of choices"),

@@ -186,6 +186,13 @@ def test_a_float16_model_needs_no_flag():
     assert error_of(rounding(model, precision="f32")(x=x), x.astype("d") @ w) < 4e-4
 
 
+def test_a_float16_models_tied_embedding_is_stored_once():
+    table = normal(4000, 256, dtype="f2")
+    graph = "g (int64[n] ids) => (y) { x = Gather(t, ids)  w = Transpose(t)  y = MatMul(x, w) }"
+    library = onnx2so.compile(model_of(graph, t=table), "model.so", cpu="native")
+    assert library.stat().st_size < 1.1 * table.nbytes
+
+
 @pytest.mark.parametrize("has_zeros", [False, True])
 @pytest.mark.parametrize(("bits", "block"), [(4, 32), (4, 128), (8, 32), (2, 64)])
 def test_accuracy_level_4_rounds_each_block_of_the_input_to_bytes(bits, block, has_zeros):

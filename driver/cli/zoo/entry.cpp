@@ -24,7 +24,9 @@ namespace fs = std::filesystem;
 
 constexpr const char* kHeaderFile = "model.h";
 constexpr const char* kRecordFile = "result.json";
-constexpr const char* kEntryFiles[] = {kLibraryFile, kHeaderFile, kRecordFile};
+/// Only a model with --max-error has this one.
+constexpr const char* kChoicesFile = "model.choices.json";
+constexpr const char* kEntryFiles[] = {kLibraryFile, kHeaderFile, kChoicesFile, kRecordFile};
 constexpr size_t kKeyLength = 64;
 
 std::string hashOf(const Json& json) {
@@ -60,8 +62,7 @@ std::map<std::string, std::string> otherInputsOf(const Job& job) {
   for (const auto& [option, values] : job.flags) {
     for (const std::string& value : values) {
       if (option == "data") addDataSets(job.base / value, value);
-      if (option == "choices" && !job.flags.contains("max-error"))
-        hashes[value] = hashOfFile(job.base / value);
+      if (option == "choices") hashes[value] = hashOfFile(job.base / value);
       if (isTensorFile(value))
         hashes[value] = hashOfFile(job.base / value.substr(value.find('=') + 1));
     }
@@ -93,6 +94,7 @@ void copyEntry(const fs::path& from, const fs::path& to) {
   fs::create_directories(to, error);
   for (const char* name : kEntryFiles) {
     fs::remove(to / name, error);
+    if (std::string_view(name) == kChoicesFile && !fs::exists(from / name, error)) continue;
     fs::create_hard_link(from / name, to / name, error);
     if (error && !copyWhole(from / name, to / name)) return;
   }
@@ -153,6 +155,7 @@ void writeEntry(const fs::path& folder, const std::string& key, const Outcome& o
 void refuseToReplaceOthersIn(const fs::path& folder) {
   refuseToReplaceOthers(folder / kLibraryFile, OwnFile::Library);
   refuseToReplaceOthers(folder / kHeaderFile, OwnFile::Header);
+  refuseToReplaceOthers(folder / kChoicesFile, OwnFile::Choices);
   refuseToReplaceOthers(folder / kRecordFile, OwnFile::ZooResult);
 }
 

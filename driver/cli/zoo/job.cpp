@@ -100,6 +100,9 @@ class JobList {
       throw CompileError(
           fmt::format("'{}' cannot be the name of a folder inside the output", job.name));
     }
+    if (job.flags.contains("max-error") && job.flags.contains("choices"))
+      throw CompileError(
+          "--max-error keeps a model's choices beside its library, so takes no --choices");
     Job& place = byName_[job.name];
     if (!place.model.empty() && place.model != job.model) {
       throw CompileError(fmt::format("both '{}' and '{}' are named '{}'", place.model.string(),
