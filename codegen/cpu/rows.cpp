@@ -22,6 +22,8 @@ using namespace ir;
 
 /// A work item is long enough to hide the divisions that find its place.
 constexpr int64_t kCyclesPerItem = 2000;
+constexpr int64_t kLongRunBytes = 16384;
+
 class RowSchedule {
  public:
   RowSchedule(const KernelForm& form, const RowPlan& plan, const VectorUnit& vectors)
@@ -73,7 +75,38 @@ class RowSchedule {
     emitter_.storeResults(at(plan_.offset, point), plan_.values, point);
   }
 
+  /// Whether the loop at `level` only copies elements that lie side by side, and perhaps many.
+  bool mayCopyLongRun(size_t level) const {
+    const KernelForm& form = emitter_.form();
+    const Scalar value = plan_.values[0];
+    if (level + 1 != plan_.order.size() || plan_.values.size() != 1 || !form.stages.empty() ||
+        value.kind() != Scalar::Kind::Load || value.type() == DType::Bool ||
+        bitWidth(value.type()) < 8)
+      return false;
+    const Index axis = plan_.axis(plan_.order[level]), source = form.offsetOf(value);
+    return !source.readsData() && strideOf(source, axis) == Index(1) &&
+           strideOf(plan_.offset, axis) == Index(1) &&
+           !provablyLessEqual(extentAt(level) * byteSize(value.type()), kLongRunBytes - 1);
+  }
+
+  /// libc copies a long run without first reading the lines that it writes.
   void emitLoop(size_t level, Index begin, Index end, Point point) {
+    const auto inVectors = [&] { emitVectorLoop(level, begin, end, point); };
+    if (!mayCopyLongRun(level)) return inVectors();
+    loop::Builder& builder = emitter_.builder();
+    const Index bytes = (end - begin) * byteSize(plan_.values[0].type());
+    const auto byLibc = [&] {
+      Point start = point;
+      start[plan_.order[level]] = begin;
+      builder.intrinsic("memmove",
+                        {emitter_.resultAt(0, at(plan_.offset, start)),
+                         emitter_.addressOf(at(plan_.values[0], start))},
+                        {builder.valueOf(bytes)});
+    };
+    builder.branch(builder.nonNegative(bytes - kLongRunBytes), byLibc, inVectors);
+  }
+
+  void emitVectorLoop(size_t level, Index begin, Index end, Point point) {
     const int which = plan_.order[level];
     const bool hasLanes = which == plan_.vectorAxis;
     if (hasLanes && plan_.interior) return emitSplitRow(*plan_.interior, begin, end, point);

@@ -174,8 +174,14 @@ class KernelEmitter {
     b_.SetInsertPoint(newBlock());
   }
 
-  /// Here it is one of LLVM's that gives nothing, whose pointers may stand among its operands.
+  /// Here it is memmove, or one of LLVM's that gives nothing, whose pointers may stand among its
+  /// operands.
   void operator()(const loop::Intrinsic& s) {
+    if (s.name == "memmove") {
+      Value* to = indices_.pointerTo(s.addresses[0]);
+      b_.CreateMemMove(to, {}, indices_.pointerTo(s.addresses[1]), {}, valueOf(s.operands[0]));
+      return;
+    }
     const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(s.name);
     ONNX2SO_CHECK(id != llvm::Intrinsic::not_intrinsic);
     llvm::SmallVector<Value*> arguments;

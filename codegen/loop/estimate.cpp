@@ -69,6 +69,12 @@ class Estimator {
     executions_ = outside;
     return cycles;
   }
+  /// A copy, whose one operand is its bytes.
+  double operator()(const Intrinsic& s) const {
+    if (s.name != "memmove") return 0;
+    const auto bytes = static_cast<double>(known_[s.operands[0].id].value_or(0));
+    return executions_ * 2 * kLoadCycles * bytes / target_.vectors.bytes;
+  }
   double operator()(const While& s) { return cyclesOf(s.test) + cyclesOf(s.body); }
   double operator()(const If& s) {
     const std::optional<int64_t> holds = known_[s.condition.id];

@@ -152,6 +152,12 @@ def test_functions_of_doubles(function, ulps):
         assert_array_max_ulp(y[finite], wanted[finite], ulps)
 
 
+def test_long_runs_are_copied_whole():
+    model = model_of("g (float[2, 1, n] x) => (y) { y = Expand(x, shape) }", shape=ints(2, 3, 1))
+    feeds = [{"x": normal(2, 1, n)} for n in (4095, 4096, 70001)]
+    check(model, "vectors", *feeds, tolerance=0)
+
+
 def test_powers_of_floats():
     model = model_of("g (float[n] x, float[n] e) => (y) { y = Pow(x, e) }")
     edges = np.float32([0, -0.0, 1, -1, 2, -2, 0.5, 3, 1e-45, 3e38, np.inf, -np.inf, np.nan])
