@@ -64,8 +64,8 @@ std::string libraryName(const CompileOptions& options, const fs::path& library) 
 /// Where the choices for `--max-error` go, if there is such a bound.
 std::optional<fs::path> newChoicesPath(const CompileOptions& options, fs::path library) {
   if (options.maxError == 0) return std::nullopt;
-  const fs::path file = options.choices.empty() ? library.replace_extension(".choices.json")
-                                                : fs::path(options.choices);
+  fs::path file = options.choices.empty() ? library.replace_extension(".choices.json")
+                                          : fs::path(options.choices);
   refuseToReplaceOthers(file, OwnFile::Choices);
   return file;
 }

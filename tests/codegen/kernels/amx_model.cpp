@@ -135,7 +135,8 @@ void execute(const Decoded& op) {
   }
 }
 
-void handle(int /*signal*/, siginfo_t* /*info*/, void* context) {
+/// qemu does not align the stack for a handler.
+[[gnu::force_align_arg_pointer]] void handle(int /*signal*/, siginfo_t* /*info*/, void* context) {
   greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
   const Decoded op(std::bit_cast<const uint8_t*>(registers[REG_RIP]), registers);
   execute(op);
