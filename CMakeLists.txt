@@ -25,6 +25,7 @@ add_subdirectory(optimizer)
 add_subdirectory(runtime)
 add_subdirectory(codegen)
 add_subdirectory(driver)
+add_subdirectory(provider)
 
 if(ONNX2SO_PYTHON)
   add_subdirectory(python)

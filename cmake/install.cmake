@@ -15,13 +15,16 @@ endif()
 set(bundle lib/onnx2so/lib)
 set_target_properties(onnx2so PROPERTIES INSTALL_RPATH $ORIGIN/../${bundle})
 target_link_options(onnx2so PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(onnx2so_provider PROPERTIES INSTALL_RPATH $ORIGIN/../${bundle})
+target_link_options(onnx2so_provider PRIVATE LINKER:--disable-new-dtags)
 if(ONNX2SO_PYTHON)
-  set_target_properties(_compiler PROPERTIES INSTALL_RPATH $ORIGIN/${bundle})
+  set_target_properties(_compiler PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/${bundle}")
   target_link_options(_compiler PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS _compiler _runtime DESTINATION onnx2so COMPONENT python)
 endif()
 
 install(TARGETS onnx2so DESTINATION ${root}/bin COMPONENT tool)
+install(TARGETS onnx2so_provider DESTINATION ${root}/lib COMPONENT tool)
 install(FILES LICENSE DESTINATION ${root}/share/doc/onnx2so COMPONENT tool)
 install(DIRECTORY ${re2_DIR}/../../../share/doc/re2 DESTINATION ${root}/share/doc/onnx2so
   COMPONENT tool)
@@ -45,7 +48,7 @@ install(FILES codegen/library/served_cpus.h DESTINATION include/onnx2so/codegen/
   COMPONENT development)
 install(FILES driver/compile.h driver/error.h driver/files.h
   DESTINATION include/onnx2so/driver COMPONENT development)
-install(FILES runtime/onnx2so.h DESTINATION include COMPONENT development)
+install(FILES runtime/onnx2so.h runtime/onnx2so.hpp DESTINATION include COMPONENT development)
 
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(onnx2soConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -6,10 +6,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# The static libraries also go into the Python extension, which must export none of them.
+# The static libraries also go into shared ones, where nothing may take the place of their symbols.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+add_compile_options(-fno-semantic-interposition)
 
 # Without a build type: optimised, with assertions, and without debug information, which doubles
 # the time and the space that a build takes.

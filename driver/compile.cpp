@@ -13,8 +13,8 @@
 #include "codegen/library/library.h"
 #include "codegen/library/staging.h"
 #include "codegen/llvm/cpu.h"
-#include "codegen/llvm/digest.h"
 #include "driver/dot.h"
+#include "driver/entries.h"
 #include "driver/error.h"
 #include "driver/files.h"
 #include "driver/gpu_choice.h"
@@ -71,18 +71,25 @@ std::optional<fs::path> newChoicesPath(const CompileOptions& options, fs::path l
 }
 
 /// Finds what is wrong with the outputs before any time is spent on the model.
-void checkOutputs(const ModelSource& model, const fs::path& library,
-                  const std::optional<fs::path>& choices) {
+void checkOutputs(std::span<const NamedModel> models, const fs::path& library,
+                  const std::optional<fs::path>& choices, bool hasExternalWeights) {
+  const fs::path weights = hasExternalWeights ? codegen::weightsPath(library) : library;
+  if (hasExternalWeights && weights == library)
+    throw UsageError("the library's name may not end in .weights, which is that of its weights");
+  if (hasExternalWeights) refuseToReplaceOthers(weights, OwnFile::Weights);
   if (library == headerPath(library))
     throw UsageError("the library's name may not end in .h, which is the header's");
   const auto isChoices = [&](const fs::path& output) {
     return choices && fs::weakly_canonical(fs::absolute(*choices)) ==
                           fs::weakly_canonical(fs::absolute(output));
   };
-  if (isChoices(library) || isChoices(headerPath(library)))
+  if (isChoices(library) || isChoices(headerPath(library)) || isChoices(weights))
     throw UsageError("the choices need a file of their own");
-  for (const fs::path& output : {library, headerPath(library), choices.value_or(library)}) {
-    if (const auto* file = std::get_if<fs::path>(&model)) refuseToOverwrite(*file, output);
+  for (const fs::path& output :
+       {library, headerPath(library), choices.value_or(library), weights}) {
+    for (const NamedModel& model : models) {
+      if (const auto* file = std::get_if<fs::path>(&model.source)) refuseToOverwrite(*file, output);
+    }
     const codegen::Staging trial(output);
   }
 }
@@ -105,50 +112,40 @@ void finishStage(const char* stage, const ir::Module& module, Clock::time_point 
   if (options.afterStage) options.afterStage(stage, module, time.count());
 }
 
-struct Optimized {
-  ir::Module module;
-  std::vector<LeftOut> leftOut;
-};
-
-ir::Module importFor(const ir::Target& target, const ModelSource& model,
-                     const CompileOptions& options) {
-  requireTargetFor(patternsOf(options.offload), target);
-  const Clock::time_point start = Clock::now();
-  frontend::ImportOptions import = options.import;
-  import.prefersParallelForms = !target.gpus.empty();
-  // To a GPU they would have to be copied in each run.
-  import.keepsDefaults = import.keepsDefaults && target.gpus.empty();
-  ir::Module module = moduleOf(model, import);
-  finishStage(kImportStage, module, start, options);
-  return module;
-}
-
 /// Sets the precisions of the nodes, from the samples or from a file.
-void choosePrecisions(const ir::Module& imported, CompileOptions& options) {
+void choosePrecisions(std::span<const Entry> entries, CompileOptions& options) {
+  if (options.maxError == 0 && options.choices.empty()) return;
+  if (entries.size() > 1)
+    throw UsageError("--max-error and --choices take one model, which is no merged decoder");
+  const ir::Module& imported = entries.front().imported.module;
   if (options.maxError > 0) {
     options.precisionsOfNodes = searchPrecisions(imported, options);
-  } else if (!options.choices.empty()) {
+  } else {
     options.precisionsOfNodes = readChoices(options.choices);
     checkChoices(options.precisionsOfNodes, imported);
   }
 }
 
-Optimized runPasses(const ir::Module& module, const CompileOptions& options,
-                    transform::PassContext context) {
-  const std::vector<ir::Pattern> patterns = patternsOf(options.offload);
-  Optimized optimized;
-  context.afterPass = [&](const std::string& pass, const ir::Module& result, double seconds) {
-    if (pass == "MergeCompositeFunctions") optimized.leftOut = leftOutOf(result, patterns);
-    if (options.afterStage) options.afterStage(pass, result, seconds);
-  };
-  optimized.module = transform::pipeline(patterns)(module, context);
-  return optimized;
+std::vector<Entry> importFor(const ir::Target& target, std::span<const NamedModel> models,
+                             const CompileOptions& options) {
+  requireTargetFor(patternsOf(options.offload), target);
+  Clock::time_point start = Clock::now();
+  frontend::ImportOptions import = options.import;
+  import.prefersParallelForms = !target.gpus.empty();
+  // To a GPU they would have to be copied in each run.
+  import.keepsDefaults = import.keepsDefaults && target.gpus.empty();
+  std::vector<Entry> entries = importEntries(models, import);
+  for (const Entry& entry : entries)
+    finishStage(kImportStage, entry.imported.module, std::exchange(start, Clock::now()), options);
+  return entries;
 }
 
+/// For a merged decoder, that of its later steps.
 Optimized importAndOptimize(const ModelSource& model, CompileOptions options) {
-  const ir::Module imported = importFor(passContextOf(options).target, model, options);
-  choosePrecisions(imported, options);
-  return runPasses(imported, options, passContextOf(options));
+  const NamedModel lone{"", model};
+  const std::vector<Entry> entries = importFor(passContextOf(options).target, {&lone, 1}, options);
+  choosePrecisions(entries, options);
+  return optimizeEntries({entries.data(), 1}, options, passContextOf(options)).front();
 }
 
 std::string kernelsAsText(const ir::Module& module, const ir::Target& target, Listing listing) {
@@ -173,6 +170,11 @@ void noteSource(const fs::path& library, const fs::path& model) {
 }
 
 }  // namespace
+
+std::mutex& compilerTurn() {
+  static std::mutex turn;
+  return turn;
+}
 
 std::vector<std::string> stageNames(const CompileOptions& options) {
   std::vector<std::string> names = transform::pipeline(patternsOf(options.offload)).names();
@@ -201,6 +203,8 @@ transform::PassContext passContextOf(const CompileOptions& options) {
       throw UsageError(fmt::format("'{}' is not a pass that can be disabled; those are {}", name,
                                    fmt::join(optional, ", ")));
   checkErrorOptions(options);
+  if (options.import.cache != "f32" && options.import.cache != "f16")
+    throw UsageError(fmt::format("a cache must be f32 or f16, not '{}'", options.import.cache));
   return {.level = options.level,
           .target = cpusOf(options).targets.front(),
           .disabled = options.disabledPasses,
@@ -212,57 +216,68 @@ transform::PassContext passContextOf(const CompileOptions& options) {
 
 std::vector<codegen::ServedCpus> compile(const ModelSource& model, const fs::path& library,
                                          const CompileOptions& options) {
+  const NamedModel lone{"", model};
+  return compile({&lone, 1}, library, options);
+}
+
+std::vector<codegen::ServedCpus> compile(std::span<const NamedModel> models,
+                                         const fs::path& library, const CompileOptions& options) {
   transform::PassContext context = passContextOf(options);
   const std::string name = libraryName(options, library);
   const std::optional<fs::path> newChoices = newChoicesPath(options, library);
-  checkOutputs(model, library, newChoices);
+  checkOutputs(models, library, newChoices, options.hasExternalWeights);
   if (!context.target.gpus.empty()) codegen::cuda::requireToolkit(context.target.gpus);
-  if (const auto* given = std::get_if<ir::Module>(&model)) checkNames(*given);
-  codegen::Digest digest;
-  Provenance provenance;
+  if (const auto* given = std::get_if<ir::Module>(&models.front().source)) checkNames(*given);
   CompileOptions watched = options;
-  watched.import.onSource = [&](const std::string& location, std::span<const std::byte> bytes) {
-    digest.add(bytes);
-    if (!location.empty()) provenance.dataFiles.push_back(location);
-  };
-  watched.import.onAssumptions = [&](const auto& assumed) {
-    provenance.assumptions = assumed;
-    if (options.import.onAssumptions) options.import.onAssumptions(assumed);
-  };
   // A model that is at fault is reported first, since it would replace nothing.
   watched.afterStage = [&](const std::string& stage, const ir::Module& result, double seconds) {
     if (stage == kImportStage) refuseToReplaceOthers(headerPath(library), OwnFile::Header);
     if (options.afterStage) options.afterStage(stage, result, seconds);
   };
   const codegen::CpuChoice cpus = cpusOf(options);
-  std::optional<ir::Module> imported = importFor(context.target, model, watched);
-  provenance.hash = digest.text();
-  choosePrecisions(*imported, watched);
+  std::vector<Entry> entries = importFor(context.target, models, watched);
+  choosePrecisions(entries, watched);
   context.precisionsOfNodes = precisionsOfNodes(watched);
-  const Optimized first = runPasses(*imported, watched, context);
-  // It may hold much memory that the first module does not share.
-  if (cpus.isAuto || cpus.targets.size() == 1) imported.reset();
+  std::vector<Optimized> optimized = optimizeEntries(entries, watched, context);
+  const ir::Module first = optimized.front().module;
+  // They may hold much memory that the optimised modules do not share.
+  for (Entry& entry : entries) {
+    if (cpus.isAuto || cpus.targets.size() == 1) entry.imported.module = {};
+  }
 
   const Clock::time_point start = Clock::now();
-  const auto optimizeFor = [&](const ir::Target& cpu) -> codegen::OptimizedModel {
-    transform::PassContext own = context;
-    own.target = cpu;
-    const bool isFirst = cpu.cpu == context.target.cpu && cpu.features == context.target.features;
-    const auto [module, leftOut] =
-        isFirst ? first : runPasses(imported.value(), {.offload = options.offload}, own);
+  const auto optimizeFor = [&](size_t k, const ir::Target& cpu) -> codegen::OptimizedModel {
+    if (cpu.cpu != context.target.cpu || cpu.features != context.target.features) {
+      context.target = cpu;
+      optimized = optimizeEntries(entries, {.offload = options.offload}, context);
+    }
+    const auto& [module, leftOut] = optimized[k];
     const analysis::Footprint footprint = reportedFootprint(module);
+    watched.import = entries[k].imported.options;
     return {module,
-            manifestOf(model, provenance, watched, cpus.names(), cpu, module, footprint, leftOut),
+            manifestOf(entries[k].name, entries[k].provenance, watched, cpus.names(), cpu, module,
+                       footprint, leftOut),
             footprint.dims};
   };
-  const codegen::LibraryEntry entry{name, optimizeFor, provenance.assumptions.outputsSizedByNames};
+  std::vector<codegen::LibraryEntry> named;
+  for (const auto& [own, imported, provenance] : entries) {
+    named.push_back({entryPrefix(name, own), std::bind_front(optimizeFor, named.size()),
+                     provenance.assumptions.outputsSizedByNames, imported.metadata});
+    if (imported.isFirstStep()) named.rbegin()[1].selector = frontend::kCacheSelector;
+  }
   std::vector<codegen::ServedCpus> served = codegen::writeLibrary(
-      {&entry, 1}, {cpus.targets, cpus.isAuto, options.import.onNote}, library);
+      named, {cpus.targets, cpus.isAuto, options.import.onNote, options.hasExternalWeights},
+      library);
   if (newChoices) writeChoices(*newChoices, watched.precisionsOfNodes);
-  const auto* file = std::get_if<fs::path>(&model);
-  if (file != nullptr && !provenance.assumptions.empty()) noteSource(library, *file);
-  finishStage(kCodegenStage, first.module, start, options);
+  const auto* file = std::get_if<fs::path>(&models.front().source);
+  if (file != nullptr && entries.size() == 1 && !entries.front().provenance.assumptions.empty())
+    noteSource(library, *file);
+  finishStage(kCodegenStage, first, start, options);
   return served;
+}
+
+std::string entryPrefix(const std::string& library, const std::string& entry) {
+  return entry.empty() ? library : codegen::libraryNameFrom(library + "_" + entry);
 }
 
 fs::path headerPath(fs::path library) { return library.replace_extension(".h"); }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <mutex>
 #include <span>
 #include <string>
 #include <variant>
@@ -23,13 +24,19 @@ namespace onnx2so::driver {
 /// A model's file, a serialised ModelProto, or a module, which takes no ImportOptions.
 using ModelSource = std::variant<std::filesystem::path, std::span<const std::byte>, ir::Module>;
 
+/// One of the models of a library. Its entry is called so; that of a lone model needs no name.
+struct NamedModel {
+  std::string name;
+  ModelSource source;
+};
+
 struct CompileOptions {
   frontend::ImportOptions import{};
   /// "llvm" or "cuda".
   std::string target = "llvm";
   /// Only for "cuda": as in "sm_90", or empty for the default.
   std::vector<std::string> gpus{};
-  /// "f32", "tf32", "f16" or "bf16"; and by a node's name, one of those or "int8".
+  /// "f32", "tf32", "f16", "bf16" or "int8": for all nodes, and for some by their names.
   std::string precision = "f32";
   std::map<std::string, std::string> precisionsOfNodes{};
   /// "f32", "f16", "int8" or "int4".
@@ -46,6 +53,7 @@ struct CompileOptions {
   std::string architecture{};
   /// The prefix in the header and of the entry symbol; taken from the library's name if empty.
   std::string name{};
+  bool hasExternalWeights = false;
   std::vector<std::string> disabledPasses{};
   /// The outside back ends that get what they can run. Of two, the first has the choice.
   std::vector<std::string> offload{};
@@ -54,6 +62,10 @@ struct CompileOptions {
   /// Is told how the choice of precisions is going, and then what came of it.
   std::function<void(const std::string&)> onProgress{}, onChosen{};
 };
+
+/// For threads to take turns. One compilation already uses every core, and the linker cannot run
+/// twice at once.
+std::mutex& compilerTurn();
 
 inline constexpr const char* kImportStage = "import";
 
@@ -68,6 +80,14 @@ transform::PassContext passContextOf(const CompileOptions& options);
 std::vector<codegen::ServedCpus> compile(const ModelSource& model,
                                          const std::filesystem::path& library,
                                          const CompileOptions& options = {});
+
+/// The same with an entry for each of several models. An error is a FileError for the one at fault.
+std::vector<codegen::ServedCpus> compile(std::span<const NamedModel> models,
+                                         const std::filesystem::path& library,
+                                         const CompileOptions& options = {});
+
+/// What the names of an entry begin with in C, in a library whose own prefix is `library`.
+std::string entryPrefix(const std::string& library, const std::string& entry);
 
 /// Where `compile` puts the header of `library`.
 std::filesystem::path headerPath(std::filesystem::path library);

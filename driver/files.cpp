@@ -28,8 +28,7 @@ std::string readFile(const fs::path& file) {
   return contents;
 }
 
-TemporaryFolder::TemporaryFolder() {
-  const fs::path parent = fs::temp_directory_path();
+TemporaryFolder::TemporaryFolder(const fs::path& parent) {
   std::string name = parent / "onnx2so-XXXXXX";
   if (mkdtemp(name.data()) == nullptr)
     throw FileError(parent, because("cannot write in this folder"));

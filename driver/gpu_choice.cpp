@@ -13,8 +13,9 @@ namespace {
 
 ir::Precision precisionOption(const std::string& name) {
   const std::optional<ir::Precision> precision = ir::precisionNamed(name);
-  if (precision && *precision <= ir::Precision::BF16) return *precision;
-  throw UsageError(fmt::format("the precision must be f32, tf32, f16 or bf16, not '{}'", name));
+  if (precision && *precision <= ir::Precision::Int8) return *precision;
+  throw UsageError(
+      fmt::format("the precision must be f32, tf32, f16, bf16 or int8, not '{}'", name));
 }
 
 }  // namespace
@@ -27,6 +28,8 @@ GpuChoice::GpuChoice(const CompileOptions& options)
   }
   if (options.target != "cuda")
     throw UsageError(fmt::format("the target must be llvm or cuda, not '{}'", options.target));
+  if (precision == ir::Precision::Int8)
+    throw UsageError("the precision int8 is only for the target 'llvm'");
   std::map<int, std::string> byAge;
   try {
     for (const std::string& gpu : options.gpus)

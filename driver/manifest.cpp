@@ -57,6 +57,17 @@ Json toJson(std::span<const LeftOut> leftOut) {
   return nodes;
 }
 
+Json toJson(const frontend::EntryRole& role) {
+  Json state = Json::array();
+  for (const auto& [name, output, sharing] : role.state) {
+    state.push_back({{"name", name}, {"output", output}, {"overwritten", sharing.isOverwritten}});
+    if (sharing.axis) state.back()["axis"] = *sharing.axis;
+  }
+  Json json = {{"state", state}, {"dropped_outputs", role.droppedOutputs}};
+  if (role.usesCache) json[frontend::kCacheSelector] = *role.usesCache;
+  return json;
+}
+
 }  // namespace
 
 const char* version() { return ONNX2SO_VERSION; }
@@ -69,7 +80,7 @@ std::string_view nameOf(ir::Architecture architecture) {
   ONNX2SO_UNREACHABLE();
 }
 
-std::string manifestOf(const ModelSource& model, const Provenance& provenance,
+std::string manifestOf(const std::string& entry, const Provenance& provenance,
                        const CompileOptions& options, const std::string& cpus,
                        const ir::Target& tunedFor, const ir::Module& module,
                        const analysis::Footprint& footprint, std::span<const LeftOut> leftOut) {
@@ -77,7 +88,7 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
   for (const ir::State& pair : stateOf(module)) state[pair.output] = pair.input;
 
   const ir::SizeNames sizeNames(module);
-  const bool isModule = std::holds_alternative<ir::Module>(model);
+  const bool isModule = provenance.isOfModule;
   Json manifest = {
       {"format_version", 1},
       {"onnx2so_version", version()},
@@ -103,10 +114,27 @@ std::string manifestOf(const ModelSource& model, const Provenance& provenance,
       {"regions", regionsOf(module)},
       {"left_out", toJson(leftOut)},
   });
+  if (!entry.empty()) manifest["entry"] = entry;
+  if (options.import.role) manifest["role"] = toJson(*options.import.role);
   if (!options.precisionsOfNodes.empty()) manifest["precisions"] = options.precisionsOfNodes;
   for (const auto& [output, integers, strings] : classLabelsOf(module))
     manifest["classes"][output] = strings.empty() ? Json(integers) : Json(strings);
   return manifest.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::optional<frontend::EntryRole> roleInManifest(std::string_view manifest) {
+  const Json build = Json::parse(manifest, nullptr, false);
+  if (!build.is_object() || !build.contains("role")) return std::nullopt;
+  const Json& json = build["role"];
+  frontend::EntryRole role{.droppedOutputs = json.at("dropped_outputs")};
+  if (json.contains(frontend::kCacheSelector))
+    role.usesCache = json[frontend::kCacheSelector].get<bool>();
+  for (const Json& state : json.at("state")) {
+    role.state.push_back(
+        {state.at("name"), state.at("output"), {.isOverwritten = state.at("overwritten")}});
+    if (state.contains("axis")) role.state.back().sharing.axis = state["axis"].get<int>();
+  }
+  return role;
 }
 
 CompileOptions optionsInManifest(std::string_view manifest, const frontend::ImportOptions& given) {
@@ -118,6 +146,7 @@ CompileOptions optionsInManifest(std::string_view manifest, const frontend::Impo
   CompileOptions options{.import = {.bindings = given.bindings}};
   for (const CompileOption& row : compileOptionTable())
     if (row.key != nullptr && build.contains(row.key)) row.field.set(options, build[row.key]);
+  options.import.role = roleInManifest(manifest);
   options.precisionsOfNodes = build.value("precisions", options.precisionsOfNodes);
   // The manifest has the name that "native" stood for, without the features that the host hid.
   const std::string cpu = build.value("tuned_for", build.at("cpu"));

@@ -46,6 +46,8 @@ bool isOurs(const fs::path& file, OwnFile kind) {
     case OwnFile::ZooResult: return std::regex_search(start, std::regex(kZooResultStart));
     case OwnFile::Choices:
       return std::regex_search(start, std::regex(R"(^\{\s*"onnx2so_choices")"));
+    case OwnFile::Weights:
+      return std::regex_match(bytesIn(file, -64, 64), std::regex("[0-9a-f]{64}"));
     case OwnFile::Tensor:
       if (file.extension() == ".npy")
         return start.substr(0, start.find('}') + 1).ends_with(kNpyMark);
@@ -57,6 +59,7 @@ bool isOurs(const fs::path& file, OwnFile kind) {
 const char* otherNameFor(OwnFile kind) {
   switch (kind) {
     case OwnFile::Library: return "choose another name with -o";
+    case OwnFile::Weights: return "choose another name for the library, which it is named after";
     case OwnFile::Header:
       return "choose another name for the library, which the header is named after, with -o or "
              "in onnx2so.compile";

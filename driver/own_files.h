@@ -17,6 +17,7 @@ enum class OwnFile : uint8_t {
   ZooResult,
   /// What `--max-error` chose.
   Choices,
+  Weights,
 };
 
 /// Ends the dictionary of an .npy file. Every reader skips the spaces, and NumPy writes only one.

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
+#include "driver/manifest.h"
 #include "ir/error.h"
 #include "ir/model/interface.h"
 #include "ir/model/size_names.h"
@@ -109,6 +111,33 @@ Signature signatureOf(const ir::Module& module) {
   return {portsOf(inputPortsOf(module), module.inputNames, body.parameters, names),
           portsOf(outputPortsOf(module), module.outputNames, body.results, names),
           portsOf(state, module.inputNames, body.parameters, names)};
+}
+
+ExposedState exposedStateOf(const Library& library) {
+  ExposedState exposed;
+  if (library.entries().size() == 1) return exposed;
+  const std::vector<Port> all = portsOf(library.state());
+  const auto role = roleInManifest(library.api().manifest()).value_or(frontend::EntryRole());
+  for (const ir::SharedState& state : role.state) {
+    const size_t index = std::ranges::find(all, state.name, &Port::name) - all.begin();
+    if (state.isKept()) exposed.inputs.push_back(index);
+    if (state.sharing.isOverwritten) exposed.outputs.push_back(index);
+  }
+  return exposed;
+}
+
+Signature exposedSignatureOf(const Library& library) {
+  Signature signature = signatureOf(library);
+  const auto [inputs, outputs] = exposedStateOf(library);
+  for (const size_t index : inputs | std::views::reverse)
+    signature.inputs.insert(signature.inputs.begin(), signature.state[index]);
+  if (outputs.empty()) return signature;
+  const frontend::EntryRole role = *roleInManifest(library.api().manifest());
+  for (const size_t index : outputs | std::views::reverse) {
+    Port& port = *signature.outputs.insert(signature.outputs.begin(), signature.state[index]);
+    port.name = std::ranges::find(role.state, port.name, &ir::SharedState::name)->output;
+  }
+  return signature;
 }
 
 size_t findInput(std::span<const Port> inputs, const std::string& name) {

@@ -45,6 +45,14 @@ struct Signature {
 Signature signatureOf(const Library& library);
 Signature signatureOf(const ir::Module& module);
 
+/// For running one entry alone. The shared state that it keeps is its first inputs here, and what
+/// it overwrites is its first outputs. These have the indices of that state.
+Signature exposedSignatureOf(const Library& library);
+struct ExposedState {
+  std::vector<size_t> inputs, outputs;
+};
+ExposedState exposedStateOf(const Library& library);
+
 /// The position of the port called `name`. Throws CompileError, which lists the inputs.
 size_t findInput(std::span<const Port> inputs, const std::string& name);
 

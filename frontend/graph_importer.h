@@ -74,6 +74,8 @@ class GraphImporter {
 
   /// See ImportOptions.
   bool prefersParallelForms = false;
+  /// The inputs that are to be state.
+  std::set<ir::Value> stateInputs;
 
   Model& model() const { return *model_; }
   ir::Builder& builder() const { return *builder_; }

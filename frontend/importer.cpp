@@ -11,10 +11,13 @@
 #include "frontend/model_io/initialized_inputs.h"
 #include "frontend/model_io/model_inputs.h"
 #include "frontend/operator_census.h"
+#include "frontend/whole_model.h"
+#include "ir/model/cache.h"
 #include "ir/model/last_position.h"
 #include "ir/model/size_names.h"
 #include "ir/model/state.h"
 #include "ir/symbols.h"
+#include "ir/tensor_ops.h"
 #include "support/suggestion.h"
 
 namespace onnx2so::frontend {
@@ -71,6 +74,17 @@ void requireTensorsNamed(const Names& wanted, const onnx::GraphProto& graph) {
   }
 }
 
+bool willBeState(const std::string& input, const ImportOptions& options) {
+  const auto feeds = [&](const auto& pair) { return pair.second == input; };
+  return (options.findsState && ir::isPastName(input)) || std::ranges::any_of(options.state, feeds);
+}
+
+ir::Value assumed(ir::Tensor selector, bool truth) {
+  if (selector.element() != ir::DType::Bool || ir::product(selector.shape()) != 1)
+    fail("'{}' must be one bool", kCacheSelector);
+  return full(selector.builder(), selector.shape(), ir::Scalar::boolean(truth)).value();
+}
+
 /// One import of a model, which may be given up for another.
 struct Draft {
   ir::Module module;
@@ -81,9 +95,12 @@ struct Draft {
 Draft importOnce(Model& model, const ImportOptions& options, EqualDims* equalDims,
                  Progress& progress, RandomState randomState = RandomState::None) {
   const onnx::GraphProto& graph = model.graph();
-  const Names wanted = options.outputs.empty()
-                           ? outputNamesOf(graph)
-                           : Names(options.outputs.begin(), options.outputs.end());
+  Names wanted = options.outputs.empty() ? outputNamesOf(graph)
+                                         : Names(options.outputs.begin(), options.outputs.end());
+  const EntryRole role = options.role.value_or(EntryRole());
+  std::erase_if(wanted, [&](std::string_view name) {
+    return std::ranges::count(role.droppedOutputs, name) > 0;
+  });
   if (wanted.empty()) fail("the model has no outputs");
   if (!options.outputs.empty()) requireTensorsNamed(wanted, graph);
   Causes causes;
@@ -107,6 +124,13 @@ Draft importOnce(Model& model, const ImportOptions& options, EqualDims* equalDim
   ir::Interface interface;
   addInputs(importer, model, inputs, initializedInputsOf(model, options), scope, module.inputNames,
             interface);
+  for (const auto& [name, value] : scope.values) {
+    if (willBeState(std::string(name), options)) importer.stateInputs.insert(value);
+  }
+  if (role.usesCache) {
+    ir::Value& selector = scope.values.at(kCacheSelector);
+    selector = assumed(builder.tensor(selector), *role.usesCache);
+  }
   importer.random().addParameters(randomState, builder, module.inputNames);
 
   const std::vector<ir::Value> outputs =
@@ -134,7 +158,8 @@ Draft importOnce(Model& model, const ImportOptions& options, EqualDims* equalDim
       interface.outputContainers.push_back(*container);
     if (auto classes = classLabelsOf(graph, name)) interface.classes.push_back(std::move(*classes));
   }
-  std::map<std::string, std::string> state = options.state;
+  std::map<std::string, std::string> state;
+  if (!options.role) state = options.state;
   for (const auto& [name, next] : importer.random().nextState()) {
     results.push_back(next);
     state.emplace(module.outputNames.emplace_back(name), name);
@@ -145,8 +170,10 @@ Draft importOnce(Model& model, const ImportOptions& options, EqualDims* equalDim
   if (equalDims != nullptr) equalDims->weighFusion(*module.main);
   for (const auto& [output, axis] : options.lastPositions)
     module = withLastPosition(module, output, axis);
-  return {withState(module, options.findsState ? withPairsByName(module, state) : state),
-          importer.notes()};
+  if (options.findsState && !options.role) state = withPairsByName(module, state);
+  module = options.exposesSharedState ? withSharedStateExposed(module, role.state, state)
+                                      : withSharedState(module, role.state, state);
+  return {options.cache == "f16" ? withHalfCaches(module) : module, importer.notes()};
 }
 
 /// The outputs whose shapes follow from those of the inputs.
@@ -183,7 +210,7 @@ std::vector<std::string> outputsSizedByNames(const ir::Module& module, Model& mo
 Draft importWithDims(Model& model, const ImportOptions& options, Progress& progress,
                      Assumptions& assumed) {
   // State takes its sizes from the inputs by their names.
-  if (!options.state.empty() || options.findsState)
+  if (!options.state.empty() || options.findsState || options.role)
     return importOnce(model, options, nullptr, progress);
   EqualDims equalDims;
   try {
@@ -222,13 +249,17 @@ ImportOptions withRanks(Model& model, ImportOptions options, Assumptions& assume
   return options;
 }
 
+}  // namespace
+
 ir::Module importWhole(Model& model, const ImportOptions& given) {
   Assumptions assumed{.constantInputs = initializedInputsOf(model, given).constants};
   ImportOptions options = withRanks(model, given, assumed);
   Progress progress;
   Draft draft = importWithDims(model, options, progress, assumed);
   // Knowing that sizes are positive, the importer can simplify the model's own arithmetic on them.
-  if (const auto ranges = rangesThatFillFilters(draft.module); !ranges.empty()) {
+  auto ranges = rangesThatFillFilters(draft.module);
+  for (const auto& [name, size] : sizesFixedByState(draft.module)) ranges[name] = {size, size};
+  if (!ranges.empty()) {
     for (const auto& [name, range] : ranges) options.dims[name] = range;
     draft = importWithDims(model, options, progress, assumed);
   }
@@ -244,8 +275,6 @@ ir::Module importWhole(Model& model, const ImportOptions& given) {
   if (options.onAssumptions) options.onAssumptions(assumed);
   return module;
 }
-
-}  // namespace
 
 ir::Module importModel(const std::filesystem::path& file, const ImportOptions& options) {
   Model model(file, options.onSource);

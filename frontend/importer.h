@@ -13,6 +13,7 @@
 #include "ir/array.h"
 #include "ir/error.h"
 #include "ir/model/port_value.h"
+#include "ir/model/shared_state.h"
 #include "ir/module.h"
 
 /// ONNX to IR. Each function here throws CompileError for a model or an option that is at fault.
@@ -36,6 +37,18 @@ struct Assumptions {
 
   bool empty() const { return rankedInputs.empty() && constantInputs.empty() && !tiesDims; }
 };
+
+/// What an entry of a library does with the state that it shares with others.
+struct EntryRole {
+  /// For a merged decoder, the value of kCacheSelector that this entry is for.
+  std::optional<bool> usesCache{};
+  std::vector<ir::SharedState> state{};
+  /// Those that stand for state which it only keeps.
+  std::vector<std::string> droppedOutputs{};
+};
+
+/// The input by which Optimum's merged decoders choose between a first step and a later one.
+inline constexpr const char* kCacheSelector = "use_cache_branch";
 
 /// What the user settles that the model leaves open. A name that the model lacks is an error.
 struct ImportOptions {
@@ -61,6 +74,12 @@ struct ImportOptions {
   std::map<std::string, std::string> state{};
   /// --state auto: the pairs that go by their names are state too.
   bool findsState = false;
+  /// --cache: "f16" to store caches of float32 so, or "f32".
+  std::string cache = "f32";
+  /// In place of the pairs above. "frontend/entries.h" finds it.
+  std::optional<EntryRole> role{};
+  /// Whether to give the module of `ir::withSharedStateExposed`.
+  bool exposesSharedState = false;
   /// --last-position: by the name of an output, the axis of which only the last index is wanted.
   std::map<std::string, int> lastPositions{};
   /// Whether sorts, scatters and running sums are written with a thread for each element, as a GPU

@@ -159,6 +159,10 @@ std::vector<ir::Index> OnnxNode::knownBounds(int which, int64_t reach) const {
   return indicesIn(which, {-reach, reach}, /*clamps=*/true);
 }
 
+bool OnnxNode::isState(int which) const {
+  return hasInput(which) && importer_->stateInputs.contains(value(which));
+}
+
 std::optional<bool> OnnxNode::truthOf(ir::Tensor condition) const {
   return importer_->truthOf(condition);
 }

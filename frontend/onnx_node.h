@@ -50,6 +50,8 @@ class OnnxNode {
 
   int inputCount() const;
   bool hasInput(int which) const;
+  /// Whether it is an input of the model that is to be state.
+  bool isState(int which) const;
   /// A tensor, or a sequence or an optional as "frontend/containers/" makes them.
   ir::Value value(int which) const;
   ir::Tensor input(int which) const { return builder().tensor(value(which)); }

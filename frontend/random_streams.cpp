@@ -15,7 +15,6 @@ using ir::Scalar;
 constexpr int kRounds = 20;
 constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
 constexpr uint32_t kKeyParity = 0x1bd11bda;
-constexpr const char* kRunCount = "onnx2so.runs";
 
 Scalar word(int64_t value) { return Scalar::integer(DType::U32, value); }
 Scalar exclusiveOr(Scalar a, Scalar b) { return apply(Arithmetic::Xor, a, b); }
@@ -54,13 +53,13 @@ void RandomStreams::addParameters(RandomState state, ir::Builder& builder,
     names.emplace_back(name);
     return builder.tensor(builder.parameter(ir::TensorType{type, {}}));
   };
-  if (state >= RandomState::Runs) run_ = add(kRunCount, DType::I64);
+  if (state >= RandomState::Runs) run_ = add(ir::kRunsState, DType::I64);
   if (state >= RandomState::RunsAndSeed) seed_ = add(ir::kSeedState, DType::U64);
 }
 
 std::vector<std::pair<std::string, ir::Value>> RandomStreams::nextState() const {
   std::vector<std::pair<std::string, ir::Value>> next;
-  if (run_) next.emplace_back(kRunCount, (*run_ + scalarLike(*run_, 1)).value());
+  if (run_) next.emplace_back(ir::kRunsState, (*run_ + scalarLike(*run_, 1)).value());
   if (seed_) next.emplace_back(ir::kSeedState, seed_->value());
   return next;
 }

@@ -62,6 +62,21 @@ Scalar pickPart(const Operation& op, int axis, int first, int last, Index start)
                pickPart(op, axis, middle, last, cut));
 }
 
+Definition defineUpdate(const Operation& op, const Update& update) {
+  const auto& [axis, size, wraps] = update;
+  const auto lengthOf = [&](int operand) { return op.operands[operand]->tensorType().shape[axis]; };
+  const Point out = axesOf(op.tensorType().shape);
+  const Scalar start =
+      apply(Arithmetic::Min, apply(Arithmetic::Max, read(op, 2, {out[0]}), Scalar::of(0)),
+            Scalar::of(size));
+  Point ofFresh = out;
+  ofFresh[axis] = out[axis] - Index::checked(start, size + 1);
+  if (wraps) ofFresh[axis] = mod(ofFresh[axis] + size, size);
+  const Scalar old = guard(within(out[axis], lengthOf(0)), read(op, 0, out),
+                           Scalar::integer(op.tensorType().element, 0));
+  return {op.operands, guard(within(ofFresh[axis], lengthOf(1)), read(op, 1, ofFresh), old)};
+}
+
 }  // namespace
 
 bool Definition::isView() const {
@@ -82,6 +97,7 @@ std::optional<Definition> definitionOf(const Operation& op) {
                           const int parts = static_cast<int>(op.operands.size());
                           return {{op.operands, pickPart(op, concat.axis, 0, parts, 0)}};
                         },
+                        [&](const Update& update) -> Result { return defineUpdate(op, update); },
                         [&](const GetItem& item) -> Result {
                           const auto* split = op.operands[0]->as<Split>();
                           if (split == nullptr) return std::nullopt;

@@ -8,9 +8,9 @@ namespace onnx2so::ir {
 
 std::string_view nameOf(const Attributes& attributes) {
   static constexpr std::string_view kNames[] = {
-      "parameter", "constant", "map",   "reduce", "matmul",   "conv",   "concat", "split",
-      "tuple",     "get_item", "call",  "check",  "bind_dim", "if",     "loop",   "serial",
-      "ref",       "read",     "write", "fn",     "closure",  "invoke",
+      "parameter", "constant", "map",      "reduce", "matmul", "conv",     "concat", "update",
+      "split",     "tuple",    "get_item", "call",   "check",  "bind_dim", "if",     "loop",
+      "serial",    "ref",      "read",     "write",  "fn",     "closure",  "invoke",
   };
   static_assert(std::size(kNames) == std::variant_size_v<Attributes>);
   return kNames[attributes.index()];

@@ -88,6 +88,18 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
+/// Writes its second operand into the first along `axis`, which is not that of the batch, 0. Each
+/// row of the batch has its start in the third, an I64 that is clamped to [0, size]. The result has
+/// `size` along the axis, which is at least the first operand's, and zeros where neither has any.
+/// What would lie past the end is dropped or, if it `wraps`, goes to the start.
+struct Update {
+  int axis;
+  Index size;
+  bool wraps = false;
+
+  bool operator==(const Update&) const = default;
+};
+
 /// Cuts its operand along `axis` into a tuple of consecutive parts.
 struct Split {
   int axis;
@@ -207,9 +219,9 @@ struct Invoke {
   bool operator==(const Invoke&) const = default;
 };
 
-using Attributes = std::variant<Parameter, Constant, Map, Reduce, Matmul, Conv, Concat, Split,
-                                Tuple, GetItem, Call, Check, BindDim, If, Loop, Serial, NewRef,
-                                ReadRef, WriteRef, Lambda, Closure, Invoke>;
+using Attributes = std::variant<Parameter, Constant, Map, Reduce, Matmul, Conv, Concat, Update,
+                                Split, Tuple, GetItem, Call, Check, BindDim, If, Loop, Serial,
+                                NewRef, ReadRef, WriteRef, Lambda, Closure, Invoke>;
 
 /// The node of the source model that an operation came from.
 struct Origin {

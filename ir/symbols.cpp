@@ -32,6 +32,8 @@ void forEachExpression(auto& attributes, const auto& visit) {
       visit(axis.padBefore);
       visit(axis.padAfter);
     }
+  } else if (auto* update = std::get_if<Update>(&attributes)) {
+    visit(update->size);
   } else if (auto* split = std::get_if<Split>(&attributes)) {
     std::ranges::for_each(split->sizes, visit);
   } else if (auto* check = std::get_if<Check>(&attributes)) {

@@ -76,6 +76,25 @@ class TypeRules {
     return result;
   }
 
+  Type operator()(const Update& update) const {
+    expect(op_->operands.size() == 3, "takes three operands");
+    TensorType result = operand(0).rowMajor();
+    const TensorType &fresh = operand(1), &starts = operand(2);
+    expect(update.axis > 0 && update.axis < result.rank(), "has no such axis");
+    expect(fresh.element == result.element && fresh.rank() == result.rank(),
+           "needs operands of one type and rank");
+    expect(starts.element == DType::I64 && starts.rank() == 1, "needs an i64 for each row");
+    requireEqual(starts.shape[0], result.shape[0], "the numbers of starts and of rows");
+    for (int k = 0; k < result.rank(); ++k) {
+      if (k != update.axis)
+        requireEqual(result.shape[k], fresh.shape[k], "the sizes that are not updated");
+    }
+    (*require_)(update.size - result.shape[update.axis], "an update cannot make a tensor shorter");
+    if (update.wraps) (*require_)(update.size - fresh.shape[update.axis], "an update is too long");
+    result.shape[update.axis] = update.size;
+    return result;
+  }
+
   Type operator()(const Split& split) const {
     expect(op_->operands.size() == 1, "takes one operand");
     expect(split.axis >= 0 && split.axis < operand(0).rank(), "has no such axis");
@@ -267,7 +286,7 @@ std::vector<Type> withOpenSizes(std::vector<Type> types, std::span<const Dynamic
 
 bool ownsStorage(const Operation& op) {
   return op.is<Constant>() || op.is<Map>() || op.is<Reduce>() || op.is<Matmul>() || op.is<Conv>() ||
-         op.is<Concat>() || (op.is<GetItem>() && op.operands[0]->is<Split>());
+         op.is<Concat>() || op.is<Update>() || (op.is<GetItem>() && op.operands[0]->is<Split>());
 }
 
 }  // namespace onnx2so::ir

@@ -26,6 +26,8 @@ struct PassContext {
   std::map<std::string, ir::Precision> precisionsOfNodes{};
   /// What CompressWeights leaves of a weight: 16, 8 or 4, or all 32.
   int weightBits = 32;
+  /// The packed constants of the library's earlier and later entries, for ShareTiedWeights.
+  std::vector<ir::Value> packedEarlier{}, packedLater{};
 };
 
 /// A named map from modules to modules, or a sequence of such.

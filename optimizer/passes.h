@@ -45,6 +45,12 @@ Pass composeViews();
 ///     %y = conv((%x - a) * s, (%w - b) * t)     ==>     %y = f32(conv(%x - a, %w - b)) * (s * t)
 Pass useIntegerProducts();
 
+/// Moves quantised or 16-bit weights to the right of a matmul, where a kernel decodes them as it
+/// goes.
+///
+///     %y = matmul(decode(%w), %x)     ==>     %y = transpose(matmul(transpose(%x), decode(%w')))
+Pass transposeLeftWeights();
+
 /// Has a matmul or a convolution read 16-bit floats as they are, as tensor cores take them, and not
 /// a widened copy. Its sums stay wide, so no value changes.
 ///
@@ -265,6 +271,7 @@ inline Pass pipeline(const std::vector<ir::Pattern>& patterns = {}) {
       fromLevel(1, composeViews()),
       // Before folding, which would decode small weights, and which sums the columns of the rest.
       fromLevel(2, forProducts(useIntegerProducts())),
+      fromLevel(2, forCpu(forProducts(transposeLeftWeights()))),
       fromLevel(1, forGpu(narrowProducts())),
       fromLevel(1, foldConstant()),
       // Before layouts are chosen, so that equal values cannot be given different ones.

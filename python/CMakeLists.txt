@@ -10,6 +10,7 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package}/lib SYMBOLIC)
 install(FILES ${modules} DESTINATION onnx2so COMPONENT python)
 
 # Makes the extension onnx2so._FOLDER of the sources in FOLDER, linked with the libraries given.
@@ -17,10 +18,9 @@ function(onnx2so_add_extension folder)
   onnx2so_find_sources(sources ${folder})
   nanobind_add_module(_${folder} NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
   target_link_libraries(_${folder} PRIVATE ${ARGN})
-  # The process may hold another libonnx, from the `onnx` package.
   target_link_options(_${folder} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(_${folder} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 endfunction()
 
-onnx2so_add_extension(runtime onnx2so_loader Python::NumPy)
-onnx2so_add_extension(compiler onnx2so_driver)
+onnx2so_add_extension(runtime onnx2so_loader onnx2so_runtime Python::NumPy)
+onnx2so_add_extension(compiler onnx2so_provider)

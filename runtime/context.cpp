@@ -2,16 +2,13 @@
 
 #include "runtime/cpu.h"
 #include "runtime/os.h"
-#include "runtime/thread_count.h"
+#include "runtime/weights_file.h"
 
 namespace onnx2so::runtime {
 namespace {
 
-constexpr int32_t kMaxThreads = 4096;
-
-// The structs' sizes in the first release.
+/// The struct's size in the first release.
 constexpr size_t kFirstOptionsSize = offsetof(onnx2so_options, cuda_stream) + sizeof(void*);
-constexpr size_t kFirstStepInfoSize = offsetof(onnx2so_step_info, on_gpu) + sizeof(int64_t);
 
 struct Outcome {
   onnx2so_status status = ONNX2SO_OK;
@@ -37,15 +34,6 @@ Outcome readOptions(const onnx2so_options& given, onnx2so_options& options) {
   return {};
 }
 
-void fillDefaults(const Plan& plan, onnx2so_options& options) {
-  if (options.threads == 0 && plan.device != nullptr && plan.hostSlots == 0) options.threads = 1;
-  if (options.threads == 0) options.threads = min(defaultThreadCount(os::affinity()), kMaxThreads);
-  if (options.allocate == nullptr) {
-    options.allocate = os::allocate;
-    options.release = os::release;
-  }
-}
-
 Outcome checkCpu(const Plan& plan) {
   for (const auto& [message, bits, word] : plan.cpuRequirements) {
     if ((readFeatureWord(word) & bits) != bits) return {ONNX2SO_ERROR_UNSUPPORTED, message};
@@ -53,20 +41,19 @@ Outcome checkCpu(const Plan& plan) {
   return {};
 }
 
-bool isOnDevice(CallTensors call) {
-  const auto areOnDevice = [](auto tensors) {
-    for (int64_t i = 0; i < static_cast<int64_t>(tensors.count); ++i) {
-      if (tensors[i].memory != ONNX2SO_MEMORY_CUDA) return false;
-    }
-    return true;
-  };
-  return areOnDevice(call.inputs) && areOnDevice(call.outputs);
+const Plan& planOf(const Entry& entry, int64_t version) {
+  const Plan* plan = entry.plan;
+  while (version-- > 0) plan = plan->fallback;
+  return *plan;
 }
 
-int32_t publicKind(StepKind kind) {
-  if (kind == StepKind::Kernel) return ONNX2SO_STEP_KERNEL;
-  return kind == StepKind::Copy || kind == StepKind::Append ? ONNX2SO_STEP_COPY
-                                                            : ONNX2SO_STEP_CONTROL;
+void fillDefaults(onnx2so_options& options, bool usesCpu) {
+  if (options.pool != nullptr) options.threads = options.pool->threads;
+  if (options.threads == 0) options.threads = usesCpu ? threadsForThisProcess() : 1;
+  if (options.allocate == nullptr) {
+    options.allocate = os::allocate;
+    options.release = os::release;
+  }
 }
 
 }  // namespace
@@ -77,372 +64,274 @@ const Plan& planForThisCpu(const Plan& first) {
   return *plan;
 }
 
-Context::Context(const Plan& plan, const onnx2so_options& options, Device* device, Carver& carver)
-    : plan_(plan),
-      allocator_(options),
+Context::Context(const Setup& setup, Carver& carver)
+    : library_(setup.library),
+      allocator_(setup.options),
       options_(allocator_.options()),
-      host_(options_),
-      device_(device),
-      memory_(device != nullptr ? *device : host_),
-      shapes_(plan, carver),
-      foreseen_(plan, carver),
-      heap_(plan.heapSlots, memory_, carver),
-      hostBlocks_(plan.hostSlots, host_, carver),
-      lateOutputs_(device != nullptr ? plan.outputs.size : 0, host_, carver),
-      lastBuffers_(plan, carver),
-      staging_(plan, device),
-      containers_(plan, host_, carver),
-      state_(plan, memory_, host_, carver),
-      executor_(plan, memory_, device, heap_, hostBlocks_, carver),
-      pool_(options, carver) {}
+      ownPool_(options_.pool != nullptr ? onnx2so_options{.threads = 1} : options_, carver),
+      shared_(options_, setup.device, setup.needs,
+              options_.pool != nullptr ? *options_.pool : ownPool_),
+      runners_(carver.take<Runner*>(library_.entries.size)) {
+  if (library_.createState != nullptr)
+    shared_.state = library_.createState(library_, shared_.memory, shared_.host, carver);
+  for (int64_t k = 0; k < library_.entries.size; ++k) {
+    Runner* made = carver.make<Runner>(planOf(library_.entries[k], setup.version), shared_, carver);
+    if (made != nullptr) runners_[k] = made;
+  }
+}
 
-onnx2so_status Context::create(const Plan& plan, const onnx2so_options* given, Context*& context,
-                               const char*& message) {
+onnx2so_status Context::create(const Library& library, const onnx2so_options* given,
+                               Context*& context, const char*& message) {
   const auto report = [&](Outcome outcome) {
     message = outcome.message;
     return outcome.status;
   };
   context = nullptr;
-  onnx2so_options options{};
+  Setup setup{library, 0, {}};
   if (given != nullptr) {
-    if (const onnx2so_status status = report(readOptions(*given, options))) return status;
+    if (const onnx2so_status status = report(readOptions(*given, setup.options))) return status;
   }
-  if (const onnx2so_status status = report(checkCpu(plan))) return status;
-  fillDefaults(plan, options);
-  Device* device = nullptr;
-  if (const DeviceCode* code = plan.device) {
-    const onnx2so_status status =
-        code->open(*code, options, Executor::needsOf(plan), device, message);
+  for (const Plan* plan = library.entries[0].plan;; plan = plan->fallback, ++setup.version) {
+    const onnx2so_status status = report(checkCpu(*plan));
+    if (status == ONNX2SO_OK) break;
+    if (plan->fallback == nullptr) return status;
+  }
+  const WeightsFile* file = library.weightsFile;
+  setup.needs.weights = file != nullptr ? file->join(*file, message) : library.weights;
+  if (file != nullptr && setup.needs.weights == nullptr) return ONNX2SO_ERROR_RESOURCE;
+  const onnx2so_status status = build(setup, context, message);
+  if (status != ONNX2SO_OK) {
+    if (setup.device != nullptr) setup.device->close();
+    if (file != nullptr) file->quit();
+    return status;
+  }
+  if (const onnx2so_status failure = context->open(message)) {
+    context->destroy();
+    context = nullptr;
+    return failure;
+  }
+  return ONNX2SO_OK;
+}
+
+onnx2so_status Context::build(Setup& setup, Context*& context, const char*& message) {
+  bool usesCpu = false;
+  for (const Entry& entry : setup.library.entries) {
+    const Plan& plan = planOf(entry, setup.version);
+    usesCpu |= plan.device == nullptr || plan.hostSlots != 0;
+    Executor::addNeeds(plan, setup.needs);
+  }
+  onnx2so_options& options = setup.options;
+  fillDefaults(options, usesCpu);
+  if (const DeviceCode* code = setup.library.entries[0].plan->device) {
+    const onnx2so_status status = code->open(*code, options, setup.needs, setup.device, message);
     if (status != ONNX2SO_OK) return status;
   }
 
   // A context without arrays, built only to measure them.
   Carver measure;
   measure.take<Context>(1);
-  const Context dummy(plan, options, device, measure);
+  const Context dummy(setup, measure);
   const size_t bytes = alignUp(measure.used(), alignof(Context));
   void* memory = options.allocate(options.allocator_data, bytes, alignof(Context));
   if (memory == nullptr) {
-    if (device != nullptr) device->close();
-    return report({ONNX2SO_ERROR_RESOURCE, "out of memory"});
+    message = "out of memory";
+    return ONNX2SO_ERROR_RESOURCE;
   }
-
   Carver carver(memory);
-  Context& made = *new (At{carver.take<Context>(1)}) Context(plan, options, device, carver);
-  made.ownBytes_ = bytes;
-  made.shapes_.initialize();
-  made.foreseen_.initialize();
-  made.heap_.restart();
-  made.hostBlocks_.restart();
-  made.lateOutputs_.restart();
-  made.containers_.initialize();
-  made.state_.initialize();
-  for (const auto& [offset, slot, isOnHost] : plan.weights) {
-    const char* base = device == nullptr || isOnHost ? plan.weightBase : device->weights();
-    made.executor_.bind(slot, base + offset);
-  }
-  if (const onnx2so_status status = made.open(message)) {
-    made.destroy();
-    return status;
-  }
-  context = &made;
+  context = new (At{carver.take<Context>(1)}) Context(setup, carver);
+  context->ownBytes_ = bytes;
+  context->allocator_.meter().add(static_cast<int64_t>(bytes));
+  for (int64_t k = 0; k < setup.library.entries.size; ++k) context->runner(k).initialize();
   return ONNX2SO_OK;
 }
 
 /// The part of creating a context that `destroy` must undo if it fails.
 onnx2so_status Context::open(const char*& message) {
-  if (const onnx2so_status status = executor_.offloads().open(options_, device_, message))
-    return status;
-  if (!pool_.start()) {
+  for (int64_t k = 0; k < library_.entries.size; ++k) {
+    if (const onnx2so_status status = runner(k).open(message)) return status;
+  }
+  if (!ownPool_.start()) {
     message = "a thread could not be started";
     return ONNX2SO_ERROR_RESOURCE;
   }
-  const Memory::Visit visit(memory_);
-  return seed_.initialize(options_, message);
+  const Memory::Visit visit(shared_.memory);
+  return shared_.state != nullptr ? shared_.state->open(options_, message) : ONNX2SO_OK;
 }
 
 void Context::destroy() {
+  // What another thread was changing at a fork may be in any condition, so it is left.
+  if (isRunning_) return;
   // What queued runs use must outlast them. In the child of a fork, CUDA may not be called at all.
   wait();
-  if (device_ == nullptr || !device_->noticeFork()) executor_.offloads().close();
-  workspace_.release();
-  hostBlocks_.release();
-  lateOutputs_.release();
-  containers_.release();
-  {
-    const Memory::Visit visit(memory_);
-    heap_.release();
-    deviceWorkspace_.release();
-    state_.release();
+  Device* device = shared_.device;
+  for (int64_t k = 0; k < library_.entries.size; ++k) {
+    if (device == nullptr || !device->noticeFork()) runner(k).close();
   }
-  if (device_ != nullptr) device_->close();
+  {
+    const Memory::Visit visit(shared_.memory);
+    for (int64_t k = 0; k < library_.entries.size; ++k) runner(k).releaseMemory();
+    shared_.workspace.release();
+    shared_.deviceWorkspace.release();
+    if (shared_.state != nullptr) shared_.state->release();
+  }
+  if (device != nullptr) device->close();
+  if (library_.weightsFile != nullptr) library_.weightsFile->quit();
   const onnx2so_options options = allocator_.given();
   const size_t bytes = ownBytes_;
   this->~Context();
   options.release(options.allocator_data, this, bytes);
 }
 
-size_t Context::peakBytes(int32_t memory) const {
-  if (memory == ONNX2SO_MEMORY_CONTEXT) return ownBytes_ + allocator_.meter().peak;
-  return memory == ONNX2SO_MEMORY_CUDA && device_ != nullptr ? device_->peakBytes() : 0;
+/// Freeing a device's memory waits for what is queued, and leaves its failures to be reported.
+void Context::releaseMemory() {
+  if (isRunning_) return;
+  const Memory::Visit visit(shared_.memory);
+  for (int64_t k = 0; k < library_.entries.size; ++k) runner(k).releaseMemory();
+  shared_.workspace.release();
+  shared_.deviceWorkspace.release();
+  if (shared_.state != nullptr) shared_.state->shrink();
 }
 
-onnx2so_status Context::prepare(Inputs inputs, Outputs outputs, size_t* workspace) {
-  if (!plan_.hasModelPorts()) return prepareTensors(inputs, outputs, workspace);
-  onnx2so_status status = accept(inputs, outputs);
-  if (status != ONNX2SO_OK) return status;
-  status = prepareTensors(containers_.inputs(), containers_.outputs(), workspace);
-  if (status == ONNX2SO_OK) containers_.describe(outputs);
+size_t Context::peakBytes(int32_t memory) const {
+  if (memory == ONNX2SO_MEMORY_CONTEXT) return allocator_.meter().peak;
+  const bool isDevices = memory == ONNX2SO_MEMORY_CUDA && shared_.device != nullptr;
+  return isDevices ? shared_.device->meter().peak : 0;
+}
+
+int64_t Context::heldBytes() const {
+  return allocator_.meter().held + (shared_.device != nullptr ? shared_.device->meter().held : 0);
+}
+
+/// Adds to the message of a call that the limit on memory has failed.
+onnx2so_status Context::explain(onnx2so_status status) {
+  Meter &ofHost = allocator_.meter(),
+        &other = shared_.device != nullptr ? shared_.device->meter() : ofHost;
+  if (status == ONNX2SO_ERROR_RESOURCE && (ofHost.hasRefused || other.hasRefused))
+    shared_.error.append(", and max_bytes is ", size_t{options_.max_bytes});
+  ofHost.hasRefused = other.hasRefused = false;
   return status;
 }
 
 onnx2so_status Context::checkProcess() {
-  error_.clear();
-  if (device_ == nullptr || !device_->noticeFork()) return ONNX2SO_OK;
-  return error_.fail(ONNX2SO_ERROR_UNSUPPORTED, kForkMessage);
+  Text& error = shared_.error;
+  error.clear();
+  if (isRunning_) {
+    return error.fail(ONNX2SO_ERROR_UNSUPPORTED,
+                      "the context is in the middle of a run, or was when this process was forked");
+  }
+  if (shared_.device == nullptr || !shared_.device->noticeFork()) return ONNX2SO_OK;
+  return error.fail(ONNX2SO_ERROR_UNSUPPORTED, kForkMessage);
+}
+
+/// A call whose selector cannot be read goes to the entry itself, which says what is wrong with it.
+onnx2so_status Context::choose(int64_t& entry, Inputs inputs) {
+  const Entry& called = library_.entries[entry];
+  if (called.selector == kNoSelector || inputs.first == nullptr ||
+      inputs.first->struct_size < kFirstTensorSize)
+    return ONNX2SO_OK;
+  const onnx2so_tensor& selector = inputs[called.selector];
+  if (selector.memory == ONNX2SO_MEMORY_CUDA) {
+    return shared_.error.fail(ONNX2SO_ERROR_UNSUPPORTED, "input ", called.selector,
+                              " chooses the branch that runs, so it must be in the host's memory");
+  }
+  if (selector.data != nullptr && selector.bytes > 0 &&
+      *static_cast<const char*>(selector.data) == 0)
+    entry = called.otherwise;
+  return ONNX2SO_OK;
+}
+
+onnx2so_status Context::prepare(int64_t entry, Inputs inputs, Outputs outputs, size_t* workspace) {
+  if (isRunning_) return checkProcess();
+  shared_.error.clear();
+  if (const onnx2so_status status = choose(entry, inputs)) return status;
+  Runner& chosen = runner(entry);
+  const StringPorts* strings = chosen.plan().strings;
+  return explain(strings != nullptr ? strings->prepare(chosen, inputs, outputs, workspace)
+                                    : chosen.prepare(inputs, outputs, workspace));
 }
 
 onnx2so_status Context::wait() {
   if (const onnx2so_status status = checkProcess()) return status;
-  if (!hasQueuedRuns_) return ONNX2SO_OK;
-  hasQueuedRuns_ = false;
-  const Memory::Visit visit(memory_);
-  return executor_.settle(error_);
+  if (shared_.device == nullptr) return ONNX2SO_OK;
+  const Memory::Visit visit(shared_.memory);
+  onnx2so_status status = ONNX2SO_OK;
+  for (int64_t k = 0; k < library_.entries.size && status == ONNX2SO_OK; ++k)
+    status = runner(k).wait();
+  return status;
 }
 
-onnx2so_status Context::run(Inputs inputs, Outputs outputs, Return when) {
-  if (const onnx2so_status status = when == Return::WhenComplete ? wait() : checkProcess())
-    return status;
-  const Memory::Visit visit(memory_);
-  if (!plan_.hasModelPorts()) return runTensors(inputs, outputs, when);
-  onnx2so_status status = accept(inputs, outputs);
-  if (status == ONNX2SO_OK) status = containers_.pack(inputs, error_);
-  if (status == ONNX2SO_OK) status = seed_.renewAfterFork(error_);
-  if (status == ONNX2SO_OK) status = provideState();
-  if (status == ONNX2SO_OK) status = runTensors(containers_.inputs(), containers_.outputs(), when);
-  if (status == ONNX2SO_OK) status = containers_.unpack(outputs, error_);
-  if (status == ONNX2SO_OK && plan_.state.size != 0)
-    status = state_.advance(containers_.outputs(), error_);
-  return status;
+/// A failure on the device is reported by the notes of one plan, so only one entry may have runs
+/// queued. Strings are on the host, so their run is never only queued.
+onnx2so_status Context::run(int64_t entry, Inputs inputs, Outputs outputs, Runner::Return when) {
+  onnx2so_status status = checkProcess();
+  if (status == ONNX2SO_OK) status = choose(entry, inputs);
+  if (status != ONNX2SO_OK) return status;
+  const StringPorts* strings = runner(entry).plan().strings;
+  const bool mayQueue = when == Runner::Return::WhenQueued && strings == nullptr;
+  const Memory::Visit visit(shared_.memory);
+  for (int64_t k = 0; k < library_.entries.size && status == ONNX2SO_OK; ++k) {
+    if (k != entry || !mayQueue) status = runner(k).wait();
+  }
+  if (status != ONNX2SO_OK) return status;
+
+  const int64_t held = heldBytes();
+  shared_.watch.begin();
+  isRunning_ = true;
+  status = strings != nullptr ? strings->run(runner(entry), inputs, outputs)
+                              : runner(entry).run(inputs, outputs, when);
+  isRunning_ = false;
+  if (status != ONNX2SO_OK && heldBytes() > held) releaseMemory();
+  return explain(status);
+}
+
+void Context::resetState() {
+  if (shared_.state != nullptr && !isRunning_) shared_.state->reset();
+}
+
+/// `index` is the first that the caller asks for.
+onnx2so_status Context::withState(size_t index, const auto& call) {
+  if (const onnx2so_status status = wait()) return status;
+  if (shared_.state == nullptr)
+    return shared_.error.fail(ONNX2SO_ERROR_ARGUMENT, "there is no state ", index,
+                              "; the model has 0");
+  const Memory::Visit visit(shared_.memory);
+  return explain(call(*shared_.state));
 }
 
 onnx2so_status Context::readState(size_t index, onnx2so_tensor* tensor) {
-  if (const onnx2so_status status = wait()) return status;
-  const Memory::Visit visit(memory_);
-  if (const onnx2so_status status = seed_.renewAfterFork(error_)) return status;
-  return state_.read(index, tensor, error_);
+  return withState(index, [&](State& state) { return state.read(index, tensor, shared_.error); });
 }
 
 onnx2so_status Context::setStates(const size_t* indices, Inputs tensors) {
-  if (const onnx2so_status status = wait()) return status;
-  const Memory::Visit visit(memory_);
-  if (const onnx2so_status status = state_.set(indices, tensors, error_)) return status;
-  for (size_t k = 0; k < tensors.count; ++k) seed_.noteSet(indices[k]);
-  return ONNX2SO_OK;
+  if (tensors.count == 0) return wait();
+  return withState(indices != nullptr ? indices[0] : 0,
+                   [&](State& state) { return state.set(indices, tensors, shared_.error); });
 }
 
 onnx2so_status Context::truncateState(int64_t length) {
-  error_.clear();
-  return state_.truncate(length, error_);
+  if (isRunning_) return checkProcess();
+  shared_.error.clear();
+  return shared_.state != nullptr ? shared_.state->truncate(length, shared_.error)
+                                  : shared_.error.fail(ONNX2SO_ERROR_UNSUPPORTED, kNothingToCut);
 }
 
-/// Describes the plan's tensors for a call that has others.
-onnx2so_status Context::accept(Inputs inputs, Outputs outputs) {
-  error_.clear();
-  const onnx2so_status status = containers_.accept(inputs, outputs, error_);
-  if (status == ONNX2SO_OK) state_.describe(containers_.inputArray(), containers_.outputs());
-  return status;
-}
-
-onnx2so_status Context::provideState() {
-  const onnx2so_status status = adoptShapes(containers_.inputs(), containers_.outputs());
-  if (status != ONNX2SO_OK) return status;
-  return state_.provide(containers_.inputArray(), containers_.outputs(), shapes_.dims(),
-                        longest().dims(), error_);
-}
-
-onnx2so_status Context::prepareTensors(Inputs inputs, Outputs outputs, size_t* workspace) {
-  if (const onnx2so_status status = adoptShapes(inputs, outputs)) return status;
-  for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    outputs[i].bytes = outputBytes(i, shapes_);
-    if (plan_.outputs[i].dependsOnData()) outputs[i].memory = ONNX2SO_MEMORY_CONTEXT;
-  }
-  if (workspace != nullptr)
-    *workspace = workspaceBytes(outputs, shapes_) + staging_.bytesFor({inputs, outputs}, shapes_);
-  return ONNX2SO_OK;
-}
-
-onnx2so_status Context::runTensors(Inputs inputs, Outputs outputs, Return when) {
-  if (const onnx2so_status status = adoptShapes(inputs, outputs)) return status;
-  onnx2so_status status = checkCall({inputs, outputs});
-  if (status == ONNX2SO_OK) status = reserveWorkspaces({inputs, outputs});
-  if (status != ONNX2SO_OK) return status;
-  if (!workspaceBound_) bindWorkspace();
-  bindArguments(inputs, outputs);
-  staging_.bringIn({inputs, outputs}, shapes_, deviceWorkspace_.start(), executor_);
-
-  const StandardFloatingPoint floatingPoint;
-  status = executor_.run(shapes_, pool_, error_);
-  pool_.rest();
-  workspaceBound_ = status == ONNX2SO_OK;
-  if (status == ONNX2SO_OK) staging_.sendOut(outputs, shapes_, executor_);
-  if (status == ONNX2SO_OK && plan_.heapSlots != 0) status = deliverLateOutputs(inputs, outputs);
-  hasQueuedRuns_ =
-      status == ONNX2SO_OK && when == Return::WhenQueued && isOnDevice({inputs, outputs});
-  if (hasQueuedRuns_) return ONNX2SO_OK;
-  const onnx2so_status settled = executor_.settle(error_);
-  return settled != ONNX2SO_OK ? settled : status;
-}
-
-/// These checks take time in the square of the number of ports, and a call of the driver for each.
-/// So a run is spared them if it has the shapes and the buffers of the one before.
-onnx2so_status Context::checkCall(CallTensors call) {
-  if (lastBuffers_.update(call) && workspaceBound_) return ONNX2SO_OK;
-  onnx2so_status status = checkBuffers(plan_, shapes_.dims(), call, Moment::BeforeRun,
-                                       {{workspace_.start(), workspace_.bytes()}, heap_}, error_);
-  if (status == ONNX2SO_OK) status = staging_.checkPointers(call, error_);
-  if (status != ONNX2SO_OK) workspaceBound_ = false;
-  return status;
-}
-
-/// Hands over the outputs whose size depends on data.
-onnx2so_status Context::deliverLateOutputs(Inputs inputs, Outputs outputs) {
-  const int64_t* dims = shapes_.dims();
-  for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    if (plan_.outputs[i].dependsOnData()) outputs[i].shape = shapes_.finalShapeOf(i);
-  }
-  const onnx2so_status status =
-      checkBuffers(plan_, dims, {inputs, outputs}, Moment::AfterRun,
-                   {{workspace_.start(), workspace_.bytes()}, heap_}, error_);
-  for (int64_t i = 0; i < plan_.outputs.size && status == ONNX2SO_OK; ++i) {
-    const Port& port = plan_.outputs[i];
-    if (!port.dependsOnData()) continue;
-    void* stored = executor_.storageOf(port.slot);
-    const int64_t bytes = dims[port.bytes];
-    if (outputs[i].memory == ONNX2SO_MEMORY_CONTEXT) {
-      if (device_ != nullptr && !lateOutputs_.reserve(i, bytes, 0)) {
-        return error_.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: output '", port.info.name,
-                           "' needs ", bytes, " bytes");
-      }
-      outputs[i].data = device_ != nullptr ? lateOutputs_.blockOf(i).start : stored;
-      outputs[i].bytes = bytes;
+onnx2so_status Context::selectRows(Table<onnx2so_row> rows, const size_t* indices, size_t count) {
+  return withState(0, [&](State& state) -> onnx2so_status {
+    Text& error = shared_.error;
+    if (rows.data == nullptr && rows.size != 0)
+      return error.fail(ONNX2SO_ERROR_ARGUMENT, "the array of rows is null");
+    for (const onnx2so_row& row : rows) {
+      Context* source = of(row.context);
+      if (source == nullptr || source == this) continue;
+      if (&source->library_ != &library_)
+        return error.fail(ONNX2SO_ERROR_ARGUMENT, "a row comes from a context of another library");
+      if (const onnx2so_status status = source->wait()) return error.fail(status, source->error());
     }
-    if (outputs[i].data != stored) memory_.copy(outputs[i].data, stored, bytes);
-  }
-  return status;
-}
-
-/// Checks a call, works out what follows from its inputs' shapes, and describes its outputs.
-onnx2so_status Context::adoptShapes(Inputs inputs, Outputs outputs) {
-  error_.clear();
-  if (const onnx2so_status status = checkSignature(plan_, inputs, outputs, error_)) return status;
-  if (!shapes_.matches(inputs)) {
-    workspaceBound_ = false;
-    if (const onnx2so_status status = shapes_.update(inputs, error_)) return status;
-    foreseen_.foresee(shapes_);
-  }
-  const int64_t* shape = shapes_.outputShapes();
-  for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    onnx2so_tensor& output = outputs[i];
-    output.type = plan_.outputs[i].info.type;
-    output.rank = plan_.outputs[i].info.rank;
-    output.shape = shape;
-    shape += output.rank;
-  }
-  return ONNX2SO_OK;
-}
-
-/// The bytes that an output is known to need before the run.
-int64_t Context::outputBytes(int64_t index, const Shapes& shapes) const {
-  const Port& port = plan_.outputs[index];
-  return port.dependsOnData() ? 0 : min(shapes.dims()[port.bytes], kMaxBytes + 1);
-}
-
-int64_t Context::scratchOffset(const Shapes& shapes) const {
-  return device_ != nullptr ? 0 : shapes.arenaBytes();
-}
-
-int64_t Context::outputsOffset(const Shapes& shapes) const {
-  return scratchOffset(shapes) + shapes.scratchBytes() * threads() + shapes.commonBytes();
-}
-
-int64_t Context::workspaceBytes(Outputs outputs, const Shapes& shapes) const {
-  int64_t bytes = outputsOffset(shapes);
-  for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    if (outputs[i].memory == ONNX2SO_MEMORY_CONTEXT)
-      bytes += alignUp(outputBytes(i, shapes), kAlignment);
-  }
-  return bytes;
-}
-
-/// One that must grow gets at once what it will need when the state is at its bound.
-onnx2so_status Context::reserveWorkspaces(CallTensors call) {
-  const auto reserve = [&](Workspace& workspace, const auto& bytesFor) -> onnx2so_status {
-    const int64_t now = bytesFor(shapes_);
-    if (now <= workspace.bytes()) return ONNX2SO_OK;
-    workspaceBound_ = false;
-    return workspace.grow(max(now, bytesFor(longest())), error_);
-  };
-  const auto onHost = [&](const Shapes& shapes) { return workspaceBytes(call.outputs, shapes); };
-  const auto onDevice = [&](const Shapes& shapes) { return staging_.bytesFor(call, shapes); };
-  const onnx2so_status status = reserve(workspace_, onHost);
-  return status == ONNX2SO_OK ? reserve(deviceWorkspace_, onDevice) : status;
-}
-
-void Context::bindWorkspace() {
-  const char* arena = (device_ != nullptr ? deviceWorkspace_ : workspace_).start();
-  for (int64_t i = 0; i < plan_.buffers.size; ++i) {
-    executor_.bind(plan_.buffers[i].slot, arena + shapes_.offsetOf(i));
-  }
-  executor_.bindScratch(workspace_.start() + scratchOffset(shapes_), shapes_.scratchBytes());
-}
-
-void Context::bindArguments(Inputs inputs, Outputs outputs) {
-  for (int64_t i = 0; i < plan_.inputs.size; ++i) {
-    executor_.bind(plan_.inputs[i].slot, inputs[i].data);
-  }
-  char* unused = workspace_.start() + outputsOffset(shapes_);
-  for (int64_t i = 0; i < plan_.outputs.size; ++i) {
-    if (plan_.outputs[i].dependsOnData()) continue;
-    onnx2so_tensor& output = outputs[i];
-    if (output.memory == ONNX2SO_MEMORY_CONTEXT) {
-      output.data = unused;
-      output.bytes = outputBytes(i, shapes_);
-      unused += alignUp(outputBytes(i, shapes_), kAlignment);
-    }
-    executor_.bind(plan_.outputs[i].slot, output.data);
-  }
-}
-
-onnx2so_status describeStep(const Plan& plan, const Context* context, size_t step,
-                            onnx2so_step_info* info) {
-  if (step >= static_cast<size_t>(plan.steps.size) || info == nullptr ||
-      info->struct_size < kFirstStepInfoSize) {
-    return ONNX2SO_ERROR_ARGUMENT;
-  }
-  const auto [kind, index] = plan.steps[static_cast<int64_t>(step)];
-  const StepNotes& notes = plan.notes[static_cast<int64_t>(step)];
-  info->kind = publicKind(kind);
-  info->name = notes.name;
-  info->node_count = notes.nodeNames.size;
-  info->node_names = notes.nodeNames.data;
-  info->node_types = notes.nodeTypes.data;
-  const KernelCall* call = kind == StepKind::Kernel ? &plan.calls[index] : nullptr;
-  info->on_gpu = call != nullptr && call->isOnDevice ? 1 : 0;
-  info->flops = info->bytes = info->tasks = -1;
-  const Variant* variant = nullptr;
-  if (context != nullptr && context->shapes().known()) {
-    const int64_t* dims = context->shapes().dims();
-    if (call != nullptr) variant = context->executor().variantOf(*call, dims);
-    info->flops = dims[notes.flops];
-    info->bytes = dims[notes.bytes];
-    info->tasks = variant != nullptr ? dims[variant->tasks] : call == nullptr ? 1 : 0;
-  }
-  if (info->struct_size < sizeof *info) return ONNX2SO_OK;
-  info->kernel_kind = notes.kernelKind;
-  info->plan = variant != nullptr && !call->isSizedLate ? variant->plan : notes.plan;
-  info->declined = notes.declined;
-  return ONNX2SO_OK;
+    const auto stateOf = [](const onnx2so_context* other) -> const State& {
+      return *of(other)->shared_.state;
+    };
+    return state.selectRows({rows, stateOf}, indices, count, error);
+  });
 }
 
 }  // namespace onnx2so::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/memory.h"
+#include "runtime/meter.h"
 
 namespace onnx2so::runtime {
 
@@ -27,8 +28,8 @@ class Device : public Memory {
   /// anything, but may still be visited and closed.
   virtual bool noticeFork() = 0;
 
-  /// The most of its memory that the context has held at once, apart from the weights.
-  virtual int64_t peakBytes() const = 0;
+  /// Of the memory that the context holds there, apart from the weights.
+  virtual Meter& meter() = 0;
 
   /// Its copy of the library's weights.
   virtual const char* weights() const = 0;
@@ -58,12 +59,14 @@ class Device : public Memory {
   virtual void endRun(bool isComplete) = 0;
 };
 
-/// What a plan asks of its device.
+/// What a library's plans ask of their device.
 struct DeviceNeeds {
   /// The length of a run's key.
   int64_t keyWords;
   /// The most kernels in a wave.
   int64_t workspaces;
+  /// The host's copy.
+  const char* weights;
 };
 
 /// The start of what a library holds for a device.

@@ -2,16 +2,11 @@
 // plans the library holds.
 
 #include "runtime/context.h"
-#include "runtime/string_ports.h"
 
 namespace onnx2so::runtime {
 namespace {
 
-Context* unwrap(onnx2so_context* context) { return reinterpret_cast<Context*>(context); }
-
-const Context* unwrap(const onnx2so_context* context) {
-  return reinterpret_cast<const Context*>(context);
-}
+const Plan& firstPlanOf(int64_t entry) { return *onnx2so_library.entries[entry].plan; }
 
 template <typename AnyPort>
 const onnx2so_tensor_info* portInfo(Table<AnyPort> ports, size_t index) {
@@ -50,13 +45,13 @@ const onnx2so_tensor_info* outputInfo(const Plan& plan, size_t index) {
   return plan.hasModelPorts() ? portInfo(outputsOf(plan), index) : portInfo(plan.outputs, index);
 }
 
-onnx2so_status create(const Plan& plan, const onnx2so_options* options, onnx2so_context** context,
+onnx2so_status create(const onnx2so_options* options, onnx2so_context** context,
                       const char** message) {
   onnx2so_status status = ONNX2SO_ERROR_ARGUMENT;
   const char* cause = "the place for the context is null";
   if (context != nullptr) {
     Context* made = nullptr;
-    status = Context::create(planForThisCpu(plan), options, made, cause);
+    status = Context::create(onnx2so_library, options, made, cause);
     *context = reinterpret_cast<onnx2so_context*>(made);
   }
   if (message != nullptr) *message = cause;
@@ -64,79 +59,72 @@ onnx2so_status create(const Plan& plan, const onnx2so_options* options, onnx2so_
 }
 
 void destroy(onnx2so_context* context) {
-  if (context != nullptr) unwrap(context)->destroy();
+  if (context != nullptr) Context::of(context)->destroy();
 }
 
 const char* error(const onnx2so_context* context) {
-  return context != nullptr ? unwrap(context)->error() : "the context is null";
+  return context != nullptr ? Context::of(context)->error() : "the context is null";
 }
 
 int32_t threads(const onnx2so_context* context) {
-  return context != nullptr ? unwrap(context)->threads() : 0;
+  return context != nullptr ? Context::of(context)->threads() : 0;
 }
 
-onnx2so_status prepare(onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
-                       onnx2so_tensor* outputs, size_t outputCount, size_t* workspaceBytes) {
+onnx2so_status prepare(int64_t entry, onnx2so_context* context, const onnx2so_tensor* inputs,
+                       size_t inputCount, onnx2so_tensor* outputs, size_t outputCount,
+                       size_t* workspaceBytes) {
   if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
-  if (const StringPorts* strings = unwrap(context)->plan().strings)
-    return strings->prepare(context, inputs, inputCount, outputs, outputCount, workspaceBytes);
-  return unwrap(context)->prepare({inputs, inputCount}, {outputs, outputCount}, workspaceBytes);
+  return Context::of(context)->prepare(entry, {inputs, inputCount}, {outputs, outputCount},
+                                       workspaceBytes);
 }
 
-onnx2so_status run(onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
-                   onnx2so_tensor* outputs, size_t outputCount) {
+template <Runner::Return kWhen>
+onnx2so_status run(int64_t entry, onnx2so_context* context, const onnx2so_tensor* inputs,
+                   size_t inputCount, onnx2so_tensor* outputs, size_t outputCount) {
   if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
-  if (const StringPorts* strings = unwrap(context)->plan().strings)
-    return strings->run(context, inputs, inputCount, outputs, outputCount);
-  return unwrap(context)->run({inputs, inputCount}, {outputs, outputCount});
-}
-
-onnx2so_status queueRun(onnx2so_context* context, const onnx2so_tensor* inputs, size_t inputCount,
-                        onnx2so_tensor* outputs, size_t outputCount) {
-  // Strings are on the host, so their run is never only queued.
-  if (context == nullptr || unwrap(context)->plan().strings != nullptr)
-    return run(context, inputs, inputCount, outputs, outputCount);
-  return unwrap(context)->run({inputs, inputCount}, {outputs, outputCount},
-                              Context::Return::WhenQueued);
+  return Context::of(context)->run(entry, {inputs, inputCount}, {outputs, outputCount}, kWhen);
 }
 
 onnx2so_status wait(onnx2so_context* context) {
-  return context != nullptr ? unwrap(context)->wait() : ONNX2SO_ERROR_ARGUMENT;
+  return context != nullptr ? Context::of(context)->wait() : ONNX2SO_ERROR_ARGUMENT;
 }
 
 size_t stepCount(const Plan& plan) { return planForThisCpu(plan).steps.size; }
 
-onnx2so_status stepInfo(const Plan& plan, const onnx2so_context* context, size_t step,
+onnx2so_status stepInfo(int64_t entry, const onnx2so_context* context, size_t step,
                         onnx2so_step_info* info) {
-  const Plan& own = context != nullptr ? unwrap(context)->plan() : planForThisCpu(plan);
-  return describeStep(own, unwrap(context), step, info);
+  const Runner* runner = context != nullptr ? &Context::of(context)->runner(entry) : nullptr;
+  return describeStep(runner != nullptr ? runner->plan() : planForThisCpu(firstPlanOf(entry)),
+                      runner, step, info);
 }
 
-void observe(onnx2so_context* context, onnx2so_observer observer, void* data) {
-  if (context != nullptr) unwrap(context)->executor().observe(observer, data);
+void observe(int64_t entry, onnx2so_context* context, onnx2so_observer observer, void* data) {
+  if (context != nullptr) Context::of(context)->runner(entry).executor().observe(observer, data);
 }
 
-const void* stepResult(const onnx2so_context* context, size_t index, size_t* bytes) {
-  return context != nullptr ? unwrap(context)->executor().observedResult(index, bytes) : nullptr;
+const void* stepResult(int64_t entry, const onnx2so_context* context, size_t index, size_t* bytes) {
+  if (context == nullptr) return nullptr;
+  return Context::of(context)->runner(entry).executor().observedResult(index, bytes);
 }
 
-size_t stateCount(const Plan& plan) { return plan.state.size; }
-const onnx2so_tensor_info* stateInfo(const Plan& plan, size_t index) {
-  return portInfo(plan.state, index);
+size_t stateCount() { return onnx2so_library.state.size; }
+const onnx2so_tensor_info* stateInfo(size_t index) {
+  return portInfo(onnx2so_library.state, index);
 }
 
 void resetState(onnx2so_context* context) {
-  if (context != nullptr) unwrap(context)->resetState();
+  if (context != nullptr) Context::of(context)->resetState();
 }
 
 onnx2so_status readState(onnx2so_context* context, size_t index, onnx2so_tensor* tensor) {
-  return context != nullptr ? unwrap(context)->readState(index, tensor) : ONNX2SO_ERROR_ARGUMENT;
+  return context != nullptr ? Context::of(context)->readState(index, tensor)
+                            : ONNX2SO_ERROR_ARGUMENT;
 }
 
 onnx2so_status setStates(onnx2so_context* context, const size_t* indices,
                          const onnx2so_tensor* tensors, size_t count) {
   if (context == nullptr) return ONNX2SO_ERROR_ARGUMENT;
-  return unwrap(context)->setStates(indices, {tensors, count});
+  return Context::of(context)->setStates(indices, {tensors, count});
 }
 
 onnx2so_status setState(onnx2so_context* context, size_t index, const onnx2so_tensor* tensor) {
@@ -144,11 +132,11 @@ onnx2so_status setState(onnx2so_context* context, size_t index, const onnx2so_te
 }
 
 onnx2so_status truncateState(onnx2so_context* context, int64_t length) {
-  return context != nullptr ? unwrap(context)->truncateState(length) : ONNX2SO_ERROR_ARGUMENT;
+  return context != nullptr ? Context::of(context)->truncateState(length) : ONNX2SO_ERROR_ARGUMENT;
 }
 
 size_t peakBytes(const onnx2so_context* context, int32_t memory) {
-  return context != nullptr ? unwrap(context)->peakBytes(memory) : 0;
+  return context != nullptr ? Context::of(context)->peakBytes(memory) : 0;
 }
 
 size_t defaultCount(const Plan& plan) { return plan.defaultCount; }
@@ -164,13 +152,48 @@ const onnx2so_api* entryAt(size_t index) {
   return index < entryCount() ? onnx2so_library.entries.data[index].api() : nullptr;
 }
 
+onnx2so_status selectRows(onnx2so_context* context, const onnx2so_row* rows, size_t count,
+                          const size_t* indices, size_t indexCount) {
+  if (context == nullptr || count > INT32_MAX) return ONNX2SO_ERROR_ARGUMENT;
+  return Context::of(context)->selectRows({rows, static_cast<int64_t>(count)}, indices, indexCount);
+}
+
+void cancel(onnx2so_context* context) {
+  if (context != nullptr) Context::of(context)->watch().cancel();
+}
+
+void setTimeout(onnx2so_context* context, double seconds) {
+  if (context != nullptr) Context::of(context)->watch().setTimeout(seconds);
+}
+
+void setInterrupt(onnx2so_context* context, onnx2so_interrupt interrupt, void* data) {
+  if (context != nullptr) Context::of(context)->watch().setInterrupt(interrupt, data);
+}
+
+void releaseMemory(onnx2so_context* context) {
+  if (context != nullptr) Context::of(context)->releaseMemory();
+}
+
+onnx2so_status createPool(int32_t threads, onnx2so_pool** pool) {
+  if (pool == nullptr || threads < 0 || threads > kMaxThreads) return ONNX2SO_ERROR_ARGUMENT;
+  *pool = ThreadPool::create(threads != 0 ? threads : threadsForThisProcess());
+  return *pool != nullptr ? ONNX2SO_OK : ONNX2SO_ERROR_RESOURCE;
+}
+
+void destroyPool(onnx2so_pool* pool) {
+  if (pool != nullptr) pool->destroy(pool);
+}
+
+const onnx2so_metadata* metadata(const Plan& plan) { return &plan.metadata; }
+
 }  // namespace api
 
-/// `kFunction`, with the plan of one entry for its first argument.
+/// `kFunction`, with the plan of one entry for its first argument, and with its number.
 template <int kEntry, auto kFunction>
-constexpr auto kBound = [](auto... arguments) {
-  return kFunction(*onnx2so_library.entries[kEntry].plan, arguments...);
-};
+constexpr auto kBound =
+    [](auto... arguments) { return kFunction(firstPlanOf(kEntry), arguments...); };
+template <int kEntry, auto kFunction>
+constexpr auto kNumbered = [](auto... arguments) { return kFunction(kEntry, arguments...); };
 
 template <int kEntry>
 constexpr onnx2so_api kApi = {
@@ -182,48 +205,41 @@ constexpr onnx2so_api kApi = {
     .output_count = kBound<kEntry, api::outputCount>,
     .input_info = kBound<kEntry, api::inputInfo>,
     .output_info = kBound<kEntry, api::outputInfo>,
-    .create = kBound<kEntry, api::create>,
+    .create = api::create,
     .destroy = api::destroy,
     .error = api::error,
     .threads = api::threads,
-    .prepare = api::prepare,
-    .run = api::run,
+    .prepare = kNumbered<kEntry, api::prepare>,
+    .run = kNumbered<kEntry, api::run<Runner::Return::WhenComplete>>,
     .step_count = kBound<kEntry, api::stepCount>,
-    .step_info = kBound<kEntry, api::stepInfo>,
-    .observe = api::observe,
-    .step_result = api::stepResult,
-    .state_count = kBound<kEntry, api::stateCount>,
-    .state_info = kBound<kEntry, api::stateInfo>,
+    .step_info = kNumbered<kEntry, api::stepInfo>,
+    .observe = kNumbered<kEntry, api::observe>,
+    .step_result = kNumbered<kEntry, api::stepResult>,
+    .state_count = api::stateCount,
+    .state_info = api::stateInfo,
     .reset_state = api::resetState,
     .read_state = api::readState,
     .set_state = api::setState,
     .truncate_state = api::truncateState,
     .set_states = api::setStates,
-    .queue_run = api::queueRun,
+    .queue_run = kNumbered<kEntry, api::run<Runner::Return::WhenQueued>>,
     .wait = api::wait,
     .peak_bytes = api::peakBytes,
     .default_count = kBound<kEntry, api::defaultCount>,
     .default_info = kBound<kEntry, api::defaultInfo>,
     .entry_count = api::entryCount,
     .entry_at = api::entryAt,
+    .select_rows = api::selectRows,
+    .cancel = api::cancel,
+    .set_timeout = api::setTimeout,
+    .set_interrupt = api::setInterrupt,
+    .release_memory = api::releaseMemory,
+    .create_pool = api::createPool,
+    .destroy_pool = api::destroyPool,
+    .metadata = kBound<kEntry, api::metadata>,
 };
 
 }  // namespace
-
-// What StringPorts points at.
-extern "C" onnx2so_status onnx2so_prepare_strings(onnx2so_context* context,
-                                                  const onnx2so_tensor* inputs, size_t inputCount,
-                                                  onnx2so_tensor* outputs, size_t outputCount,
-                                                  size_t* workspaceBytes) {
-  return StringCall(*unwrap(context), {inputs, inputCount}, {outputs, outputCount})
-      .prepare(workspaceBytes);
-}
-
-extern "C" onnx2so_status onnx2so_run_strings(onnx2so_context* context,
-                                              const onnx2so_tensor* inputs, size_t inputCount,
-                                              onnx2so_tensor* outputs, size_t outputCount) {
-  return StringCall(*unwrap(context), {inputs, inputCount}, {outputs, outputCount}).run();
-}
 
 // The linker keeps those that the library has entries for, and exports each as NAME_entry.
 // clang-format off

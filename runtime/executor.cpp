@@ -47,8 +47,8 @@ int64_t mostDeviceWords(const Plan& plan) {
 
 }  // namespace
 
-Executor::Executor(const Plan& plan, Memory& memory, Device* device, Heap& heap, Heap& hostBlocks,
-                   Carver& carver)
+Executor::Executor(const Plan& plan, Memory& memory, Device* device, int64_t keyWords, Heap& heap,
+                   Heap& hostBlocks, Carver& carver)
     : plan_(plan),
       memory_(memory),
       device_(device),
@@ -59,20 +59,23 @@ Executor::Executor(const Plan& plan, Memory& memory, Device* device, Heap& heap,
       kernelBuffers_(carver.take<void*>(longest(plan.calls, &KernelCall::buffers) + 1)),
       kernelDims_(carver.take<int64_t>(longest(plan.calls, &KernelCall::dims) + 1)),
       deviceWords_(carver.take<uint64_t>(device != nullptr ? mostDeviceWords(plan) : 0)),
-      key_(carver.take<uint64_t>(device != nullptr ? needsOf(plan).keyWords : 0)),
+      key_(carver.take<uint64_t>(device != nullptr ? keyWords : 0)),
       isRepeatable_(device != nullptr && neverWaits(plan) && offloads_.isEmpty()) {}
 
-DeviceNeeds Executor::needsOf(const Plan& plan) {
-  int64_t lastPosition = 0;
+void Executor::addNeeds(const Plan& plan, DeviceNeeds& needs) {
   for (const KernelCall& call : plan.calls)
-    lastPosition = max<int64_t>(lastPosition, call.position);
-  return {plan.symbols.size + plan.inputs.size + plan.outputs.size + 1, lastPosition + 1};
+    needs.workspaces = max<int64_t>(needs.workspaces, call.position + 1);
+  needs.workspaces = max<int64_t>(needs.workspaces, 1);
+  needs.keyWords = max(needs.keyWords, plan.symbols.size + plan.inputs.size + plan.outputs.size +
+                                           plan.updates.size + 2);
 }
 
 /// Given the symbols, one buffer of the arena tells where all the others are.
 const uint64_t* Executor::keyOfRun() {
   uint64_t* word = key_;
   const auto addSlot = [&](SlotId slot) { *word++ = reinterpret_cast<uintptr_t>(slots_[slot]); };
+  *word++ = reinterpret_cast<uintptr_t>(&plan_);
+  for (const Update& update : plan_.updates) addSlot(update.undo);
   for (const Symbol& symbol : plan_.symbols) *word++ = dims_[symbol.dim];
   for (const Port& input : plan_.inputs) addSlot(input.slot);
   for (const Port& output : plan_.outputs) addSlot(output.slot);
@@ -90,18 +93,25 @@ void Executor::observe(onnx2so_observer observer, void* data) {
   observerData_ = data;
 }
 
-onnx2so_status Executor::run(const Shapes& shapes, ThreadPool& pool, Text& error) {
+onnx2so_status Executor::run(const Shapes& shapes, Launcher& launcher, Watch& watch, Text& error) {
   dims_ = shapes.dims();
   heap_.restart();
   for (SlotId slot = 0; slot < plan_.heapSlots; ++slot) slots_[slot] = heap_.blockOf(slot).start;
   for (const auto& [slot, state, offset] : plan_.tails)
     slots_[slot] = static_cast<char*>(slots_[state]) + dims_[offset];
-  Run run{shapes, pool, error};
+  Run run{shapes, launcher, watch, error};
   if (!isRepeatable_ || observer_ != nullptr) return walk(run);
-  if (device_->replay(keyOfRun())) return ONNX2SO_OK;
+  if (device_->replay(keyOfRun())) {
+    updatesMade_ = plan_.updates.size;
+    return ONNX2SO_OK;
+  }
   const onnx2so_status status = walk(run);
   device_->endRun(status == ONNX2SO_OK);
   return status;
+}
+
+void Executor::undo() {
+  while (updatesMade_ > 0) update(plan_.updates[--updatesMade_], true);
 }
 
 onnx2so_status Executor::settle(Text& error) {
@@ -127,6 +137,8 @@ onnx2so_status Executor::walk(Run& run) {
   while (run.next < plan_.steps.size) {
     const StepId step = run.next++;
     if (const onnx2so_status status = perform(step, run)) return status;
+    run.watch.note(1);
+    if (run.watch.hasStopped()) return run.watch.report(run.error);
     if (observer_ == nullptr) continue;
     if (const onnx2so_status status = settle(run.error)) return status;
     notify(step);
@@ -148,6 +160,7 @@ onnx2so_status Executor::perform(StepId step, Run& run) {
       break;
     }
     case StepKind::Append: return append(plan_.appends[index], run);
+    case StepKind::Update: update(plan_.updates[updatesMade_++], false); break;
     case StepKind::Compute:
       if (!evaluate(plan_.computations[index], dims_))
         return run.shapes.rejectAsTooLarge(run.error);
@@ -188,7 +201,7 @@ void Executor::gatherArguments(const KernelCall& call) {
 
 onnx2so_status Executor::offload(const KernelCall& call, Heap& heap, Run& run) {
   gatherArguments(call);
-  run.pool.rest();
+  run.launcher.rest();
   return call.backend->run(offloads_.stateOf(call), kernelBuffers_, kernelDims_, heap, run.error);
 }
 
@@ -214,17 +227,17 @@ onnx2so_status Executor::launch(const KernelCall& call, const StepNotes& notes, 
       return run.shapes.rejectAsTooLarge(run.error);
     if (needed > stride || common > run.shapes.commonBytes()) {
       stride = alignUp(needed, kAlignment);
-      const int64_t bytes = stride * run.pool.threads() + common;
+      const int64_t bytes = stride * run.launcher.threads() + common;
       scratch = hostBlocks_.scratch(bytes);
       if (scratch == nullptr) return reportNoMemory(bytes, run.error);
     }
   }
   gatherArguments(call);
-  kernelBuffers_[call.buffers.size] = scratch + stride * run.pool.threads();
+  kernelBuffers_[call.buffers.size] = scratch + stride * run.launcher.threads();
   const Launch launch{variant->kernel, kernelBuffers_, kernelDims_, scratch, stride};
   for (int64_t phase = 0; phase < dims_[variant->phases]; ++phase) {
     kernelDims_[call.dims.size] = phase;
-    if (!run.pool.run(launch, dims_[variant->tasks])) return reportFault(notes, run.error);
+    if (!run.launcher.run(launch, dims_[variant->tasks])) return reportFault(notes, run.error);
   }
   return ONNX2SO_OK;
 }
@@ -281,6 +294,13 @@ onnx2so_status Executor::append(const Append& append, Run& run) {
   }
   copy(static_cast<char*>(slots_[append.to]) + offset, slots_[append.from], bytes, run);
   return ONNX2SO_OK;
+}
+
+void Executor::update(const Update& update, bool undoes) {
+  const auto at = [&](SlotId slot) { return static_cast<char*>(slots_[slot]); };
+  memory_.writeRows({at(update.cache), at(update.fresh), at(update.starts), at(update.undo),
+                     dims_[update.before], dims_[update.after], dims_[update.rows],
+                     dims_[update.tokens], dims_[update.itemBytes], update.wraps, undoes ? 1 : 0});
 }
 
 onnx2so_status Executor::bindSymbol(const Binding& binding, Text& error) {

@@ -2,11 +2,11 @@
 
 #include "runtime/device.h"
 #include "runtime/heap.h"
+#include "runtime/launcher.h"
 #include "runtime/offload.h"
 #include "runtime/plan.h"
 #include "runtime/shapes.h"
 #include "runtime/text.h"
-#include "runtime/thread_pool.h"
 
 namespace onnx2so::runtime {
 
@@ -14,10 +14,11 @@ namespace onnx2so::runtime {
 class Executor {
  public:
   /// `memory` holds the plan's tensors and `heap`. It is `device`, unless that is null.
-  Executor(const Plan& plan, Memory& memory, Device* device, Heap& heap, Heap& hostBlocks,
-           Carver& carver);
+  Executor(const Plan& plan, Memory& memory, Device* device, int64_t keyWords, Heap& heap,
+           Heap& hostBlocks, Carver& carver);
 
-  static DeviceNeeds needsOf(const Plan& plan);
+  /// Raises `needs` to what `plan` asks.
+  static void addNeeds(const Plan& plan, DeviceNeeds& needs);
 
   void bind(SlotId slot, const void* storage) { slots_[slot] = const_cast<void*>(storage); }
   void* storageOf(SlotId slot) const { return slots_[slot]; }
@@ -28,7 +29,10 @@ class Executor {
 
   /// All slots but the heap's and the rows of stacks must be bound. After a failure they must be
   /// bound again. Whatever it gives, work may still be queued on the device.
-  onnx2so_status run(const Shapes& shapes, ThreadPool& pool, Text& error);
+  onnx2so_status run(const Shapes& shapes, Launcher& launcher, Watch& watch, Text& error);
+  /// Puts back what it has written over in caches since `forgetUpdates`, or queues that.
+  void undo();
+  void forgetUpdates() { updatesMade_ = 0; }
   /// Waits for the device. A failure there replaces what `error` holds, as it came first.
   onnx2so_status settle(Text& error);
 
@@ -42,7 +46,8 @@ class Executor {
   /// What the steps of one run share.
   struct Run {
     const Shapes& shapes;
-    ThreadPool& pool;
+    Launcher& launcher;
+    Watch& watch;
     Text& error;
     StepId next = 0;
     /// How many kernels of the present wave the device has really been given.
@@ -59,6 +64,7 @@ class Executor {
   bool isOpen(const Shortcut& shortcut) const;
   onnx2so_status reserve(SlotId slot, int64_t bytes, int64_t kept, Run& run);
   onnx2so_status append(const Append& append, Run& run);
+  void update(const Update& update, bool undoes);
   onnx2so_status bindSymbol(const Binding& binding, Text& error);
   void copy(void* to, const void* from, int64_t bytes, Run& run);
   onnx2so_status fetch(SlotId slot, auto& value, Text& error);
@@ -82,6 +88,8 @@ class Executor {
   bool isRepeatable_;
 
   int64_t* dims_ = nullptr;
+  /// How many of the plan's updates the last run has made.
+  int64_t updatesMade_ = 0;
   char* scratch_ = nullptr;
   int64_t scratchStride_ = 0;
   onnx2so_observer observer_ = nullptr;

@@ -32,11 +32,22 @@ bool Heap::overlaps(Extent extent) const {
 
 bool Heap::grow(Block& block, int64_t bytes, int64_t kept) {
   if (bytes <= block.bytes) return true;
-  const int64_t capacity = max(alignUp(bytes, kAlignment), 2 * block.bytes);
+  const int64_t least = alignUp(bytes, kAlignment), doubled = 2 * block.bytes;
   if (kept == 0) release(block);
+  return (doubled > least && move(block, doubled, 0, kept)) || move(block, least, 0, kept);
+}
+
+bool Heap::shrink(int64_t slot, int64_t offset, int64_t kept) {
+  Block& block = *bySlot_[slot];
+  if (kept == 0) release(block);
+  return block.bytes == 0 || (block.bytes > 2 * kept + kAlignment &&
+                              move(block, alignUp(kept, kAlignment), offset, kept));
+}
+
+bool Heap::move(Block& block, int64_t capacity, int64_t offset, int64_t kept) {
   char* start = memory_.allocate(capacity);
   if (start == nullptr) return false;
-  memory_.copy(start, block.start, kept);
+  memory_.copy(start, block.start + offset, kept);
   release(block);
   block = {start, capacity};
   return true;

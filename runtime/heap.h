@@ -5,7 +5,7 @@
 namespace onnx2so::runtime {
 
 /// Storage for the tensors whose sizes only a run finds: a block for each of the plan's first
-/// slots. A block at least doubles when it grows, and never shrinks, so a tensor that grows on each
+/// slots. A block at least doubles when it grows, if there is room, so a tensor that grows on each
 /// iteration of a loop seldom allocates, and repeating a run never does.
 class Heap {
  public:
@@ -27,6 +27,9 @@ class Heap {
   bool reserve(int64_t slot, int64_t bytes, int64_t kept) {
     return grow(*bySlot_[slot], bytes, kept);
   }
+  /// Keeps only `kept` bytes from `offset` on, if that saves much. Gives whether they have moved to
+  /// the start of the block.
+  bool shrink(int64_t slot, int64_t offset, int64_t kept);
   /// Room for the scratch of one kernel, or null if there is no memory.
   char* scratch(int64_t bytes) { return grow(scratch_, bytes, 0) ? scratch_.start : nullptr; }
 
@@ -34,6 +37,7 @@ class Heap {
 
  private:
   bool grow(Block& block, int64_t bytes, int64_t kept);
+  bool move(Block& block, int64_t capacity, int64_t offset, int64_t kept);
   void release(Block& block);
 
   int64_t slots_;

@@ -9,8 +9,8 @@
  * library and a new program an old one. Zero a struct, then set its `struct_size`: zero is the
  * default of every field. Expect enumerators that this header does not list.
  *
- * Threads. A context serves one call at a time, from any thread. Contexts are independent of each
- * other and share the weights.
+ * Threads. A context serves one call at a time, from any thread; only `cancel` may overlap another.
+ * Contexts are independent of each other and share the weights.
  *
  * Errors. The library never prints, aborts or exits, and a context stays usable after an error.
  */
@@ -27,16 +27,17 @@ extern "C" {
 #endif
 
 /* Rises whenever something is added to this header. */
-#define ONNX2SO_ABI_VERSION 5
+#define ONNX2SO_ABI_VERSION 6
 
 typedef int32_t onnx2so_status;
 enum {
   ONNX2SO_OK = 0,
-  ONNX2SO_ERROR_ARGUMENT = 1,   /* A wrong count, type, pointer or buffer size. */
-  ONNX2SO_ERROR_SHAPE = 2,      /* A rank or dimension that the model does not accept. */
-  ONNX2SO_ERROR_VALUE = 3,      /* A value that the model does not accept, such as a bad index. */
-  ONNX2SO_ERROR_RESOURCE = 4,   /* Memory or a thread could not be had. */
-  ONNX2SO_ERROR_UNSUPPORTED = 5 /* This machine or this library cannot do what was asked. */
+  ONNX2SO_ERROR_ARGUMENT = 1,    /* A wrong count, type, pointer or buffer size. */
+  ONNX2SO_ERROR_SHAPE = 2,       /* A rank or dimension that the model does not accept. */
+  ONNX2SO_ERROR_VALUE = 3,       /* A value that the model does not accept, such as a bad index. */
+  ONNX2SO_ERROR_RESOURCE = 4,    /* Memory or a thread could not be had. */
+  ONNX2SO_ERROR_UNSUPPORTED = 5, /* This machine or this library cannot do what was asked. */
+  ONNX2SO_ERROR_CANCELLED = 6    /* Since ABI 6. The run was cancelled, or took too long. */
 };
 
 /* An element type, numbered as ONNX's TensorProto.DataType. */
@@ -143,6 +144,9 @@ typedef struct onnx2so_tensor {
 /* One of the `count` jobs that `onnx2so_options.parallel_for` is asked to run. */
 typedef void (*onnx2so_job)(void* job_data, int32_t index);
 
+/* Since ABI 6. Threads that any number of contexts share, also those of other libraries. */
+typedef struct onnx2so_pool onnx2so_pool;
+
 typedef struct onnx2so_options {
   uint32_t struct_size;
 
@@ -174,6 +178,13 @@ typedef struct onnx2so_options {
    * again in the child of a fork. So set `has_seed` to 1 if your seed may be 0. */
   uint64_t seed;
   int64_t has_seed;
+
+  /* Since ABI 6. If set, the context starts no threads of its own, and has this pool's in place of
+   * `threads` and `parallel_for`. It must outlive the context. */
+  onnx2so_pool* pool;
+  /* Since ABI 6. Unless it is 0, a call fails rather than let the context hold more than this, as
+   * `peak_bytes` counts it. The host's memory and a GPU's each have the limit. */
+  uint64_t max_bytes;
 } onnx2so_options;
 
 enum {
@@ -208,8 +219,34 @@ typedef struct onnx2so_step_info {
  * const. */
 typedef void (*onnx2so_observer)(void* observer_data, size_t step);
 
-/* Holds a workspace, state and threads for running the model. */
+/* Holds a workspace, state and threads for running the models of a library. */
 typedef struct onnx2so_context onnx2so_context;
+
+/* Since ABI 6. Says whether to stop a run: nonzero if so. */
+typedef int32_t (*onnx2so_interrupt)(void* interrupt_data);
+
+/* Since ABI 6. Where `select_rows` takes a row of the batch from. */
+typedef struct onnx2so_row {
+  onnx2so_context* context; /* An idle one of the same library, or null for the one called. */
+  int64_t row;              /* -1 for a row of zeros, whose cache is empty. */
+  int64_t length;           /* How many positions of its cache are the row's own; -1 for all. */
+} onnx2so_row;
+
+/* Since ABI 6. What the ONNX file says of itself. It lasts as long as the library is loaded. */
+typedef struct onnx2so_metadata {
+  uint32_t struct_size;
+  int64_t version;
+  /* Each is "" if the file has none. */
+  const char* description;
+  const char* producer;
+  const char* domain;
+  const char* graph_name;
+  const char* graph_description;
+  /* Its metadata_props. */
+  size_t count;
+  const char* const* keys;
+  const char* const* values;
+} onnx2so_metadata;
 
 typedef struct onnx2so_api {
   uint32_t struct_size;
@@ -272,7 +309,8 @@ typedef struct onnx2so_api {
 
   /* State. A model compiled with `--state OUTPUT=INPUT` has neither of the two among its outputs
    * and inputs: each context keeps the tensor from one run for the next. A run that fails leaves
-   * it as it was. The description is that of INPUT, and null if `index` is out of range. */
+   * it as it was. The description is that of INPUT, and null if `index` is out of range. All the
+   * entries of a library have one list of state. */
   size_t (*state_count)(void);
   const onnx2so_tensor_info* (*state_info)(size_t index);
   /* Makes all state as it is in a new context: zeros, with the sizes that the next run's inputs
@@ -284,8 +322,8 @@ typedef struct onnx2so_api {
   /* Copies `tensor`, which is used as an input of `run` is. */
   onnx2so_status (*set_state)(onnx2so_context* context, size_t index, const onnx2so_tensor* tensor);
   /* Cuts all the state that runs only add to, such as a KV cache, back to its first `length`
-   * positions. It copies nothing, and leaves other state as it is. Fails, and changes nothing, if
-   * there is no such state or if any is shorter than that. */
+   * positions. It copies nothing. Fails, and changes nothing, if there is no such state, if any is
+   * shorter than that or has slid, or if recurrent state has not been set since the last run. */
   onnx2so_status (*truncate_state)(onnx2so_context* context, int64_t length);
 
   /* Since ABI 2. Does `set_state` with each of `count` different indices and the tensor in the same
@@ -315,9 +353,41 @@ typedef struct onnx2so_api {
   const onnx2so_tensor_info* (*default_info)(size_t index);
 
   /* Since ABI 5. The models of the library, which share its weights. Each has a table of its own,
-   * whose `name` tells them apart, and contexts of its own. Null if `index` is out of range. */
+   * whose `name` tells them apart. Since ABI 6 a context serves them all, with one workspace and
+   * one state. Null if `index` is out of range. */
   size_t (*entry_count)(void);
   const struct onnx2so_api* (*entry_at)(size_t index);
+
+  /* All that follows is since ABI 6. */
+
+  /* Makes the batch of the state `count` rows, each a copy of the row that `rows` names. So it
+   * reorders, repeats, drops, resets and adds rows. A cache becomes as long as the longest. In one
+   * that a Concat adds to, a row's own positions are the last, and in any other the first.
+   * `indices` says which state to change, and null means all that has a batch. If it fails it
+   * changes none. */
+  onnx2so_status (*select_rows)(onnx2so_context* context, const onnx2so_row* rows, size_t count,
+                                const size_t* indices, size_t index_count);
+
+  /* These three make a run fail with ONNX2SO_ERROR_CANCELLED, usually within a millisecond. */
+  /* Stops the run that is in progress, if there is one. Any thread or signal handler may call it.
+   */
+  void (*cancel)(onnx2so_context* context);
+  /* Gives each later run that long. With 0 there is no limit. */
+  void (*set_timeout)(onnx2so_context* context, double seconds);
+  /* Has later runs ask `interrupt`, unless it is null, about every 10 ms. They do so on the calling
+   * thread or, with `parallel_for`, in one of its jobs. */
+  void (*set_interrupt)(onnx2so_context* context, onnx2so_interrupt interrupt,
+                        void* interrupt_data);
+
+  /* Frees all that the context holds but the values of its state, and so its latest outputs too. */
+  void (*release_memory)(onnx2so_context* context);
+
+  /* `threads` is as in the options. The pool runs this library's code, so destroy it after its
+   * contexts and before unloading that. `destroy_pool` accepts null. */
+  onnx2so_status (*create_pool)(int32_t threads, onnx2so_pool** pool);
+  void (*destroy_pool)(onnx2so_pool* pool);
+
+  const onnx2so_metadata* (*metadata)(void);
 } onnx2so_api;
 
 /* The type of `onnx2so_entry` and `NAME_entry`. The table is constant. */

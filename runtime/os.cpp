@@ -7,13 +7,17 @@
 extern "C" {
 int clock_gettime(int clock, void* time);
 int close(int descriptor);
+int dladdr1(const void* address, void* info, void** extra, int flags);
+int dlinfo(void* handle, int request, void* answer);
 void free(void* memory);
 unsigned long getauxval(unsigned long type);
 int getpid();
+long lseek(int descriptor, long offset, int whence);
 int madvise(void* start, size_t bytes, int advice);
 void* mmap(void* start, size_t bytes, int protection, int flags, int descriptor, long offset);
 int munmap(void* start, size_t bytes);
 int open(const char* path, int flags, ...);
+int openat(int folder, const char* path, int flags, ...);
 int posix_memalign(void** memory, size_t alignment, size_t bytes);
 int pthread_create(unsigned long* thread, const void* attributes, void* (*main)(void*), void* data);
 int pthread_join(unsigned long thread, void** result);
@@ -141,6 +145,27 @@ void readText(const char* path, char* text, size_t capacity) {
   }
   text[length] = '\0';
 }
+
+/// The loader has made the library's folder absolute, so a later chdir does no harm.
+Extent mapBesideLibrary(const void* address, const char* name) {
+  constexpr int kLinkMap = 2, kOrigin = 6, kOpenPath = 0x200000, kFromEnd = 2, kRead = 1,
+                kShared = 1;
+  constexpr size_t kTwoPaths = 8192;
+  void *info[4], *library = nullptr;
+  char origin[kTwoPaths];
+  if (dladdr1(address, static_cast<void*>(info), &library, kLinkMap) == 0 ||
+      dlinfo(library, kOrigin, origin) != 0)
+    return {};
+  const int folder = open(origin, kOpenReadOnlyCloseOnExec | kOpenPath);
+  const int file = openat(folder, name, kOpenReadOnlyCloseOnExec);
+  const long bytes = lseek(file, 0, kFromEnd);
+  void* start = mmap(nullptr, bytes, kRead, kShared, file, 0);
+  close(file);
+  close(folder);
+  return reinterpret_cast<intptr_t>(start) == -1 ? Extent{} : Extent{start, bytes};
+}
+
+void unmap(Extent mapping) { munmap(const_cast<void*>(mapping.start), mapping.bytes); }
 
 uint64_t auxiliaryValue(uint64_t type) { return getauxval(type); }
 

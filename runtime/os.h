@@ -22,6 +22,22 @@ void yield();
 void sleepOn(const Atomic<uint32_t>& word, uint32_t expected);
 void wakeAll(const Atomic<uint32_t>& word);
 
+using Mutex = Atomic<uint32_t>;
+
+class Lock : Pinned {
+ public:
+  explicit Lock(Mutex& mutex) : mutex_(mutex) {
+    while (mutex_.exchange(1) != 0) sleepOn(mutex_, 1);
+  }
+  ~Lock() {
+    mutex_.store(0);
+    wakeAll(mutex_);
+  }
+
+ private:
+  Mutex& mutex_;
+};
+
 int64_t nanoseconds();
 int32_t processId();
 /// False if the kernel refuses.
@@ -39,6 +55,11 @@ CpuSet affinity();
 
 /// Reads the start of a file as a C string, which is empty if the file cannot be read.
 void readText(const char* path, char* text, size_t capacity);
+
+/// Maps the whole of a file that lies beside the library which holds `address`, for reading. Gives
+/// null if it cannot be read, or is empty.
+Extent mapBesideLibrary(const void* address, const char* name);
+void unmap(Extent mapping);
 
 uint64_t auxiliaryValue(uint64_t type);
 

@@ -66,19 +66,70 @@ struct ModelPort {
   onnx2so_tensor_info info;
   int64_t first;
   int64_t elementBytes;
-  /// For state that grows in place, the axis, which is stored outermost. Otherwise kNoAxis.
-  int32_t growthAxis;
-  /// Whether it is the state that seeds the random operators, a uint64 that a reset keeps.
-  bool isSeed;
-
-  bool grows() const { return growthAxis != kNoAxis; }
 };
+
+/// A tensor that a context keeps. All the entries of a library share it.
+struct StateTensor {
+  enum class Kind : int32_t {
+    /// A run computes it from its last value.
+    Recurrent,
+    /// Caches that stay in place. A run adds to the end of the first, and writes each row of the
+    /// second at a position of its own.
+    Appended,
+    Updated,
+    /// No run both reads and writes it, as with an encoder's output.
+    Handed,
+    /// Of the random operators: the number of runs, and a uint64 that a reset keeps.
+    Runs,
+    Seed,
+  };
+
+  onnx2so_tensor_info info;
+  int64_t elementBytes;
+  Kind kind;
+  /// That of a cache's positions, which is stored outermost, and that of the batch. Or kNoAxis.
+  int32_t lengthAxis;
+  int32_t batchAxis;
+
+  bool isCache() const { return kind == Kind::Appended || kind == Kind::Updated; }
+};
+
+/// What a plan does with a StateTensor, for which it has an input and an output.
+struct StateUse {
+  enum class Access : int32_t {
+    /// The output is another block.
+    Replaces,
+    /// The same, and the input only stands in its place.
+    Overwrites,
+    /// The output is the input, which the run may add to or update.
+    InPlace,
+    /// The same, and the run changes nothing.
+    Keeps,
+    /// The same, and another entry must have given it a value.
+    Needs,
+  };
+
+  int32_t index;
+  Access access;
+  int32_t lengthAxis;
+  /// If it is positive, only so many of the output's last positions are kept.
+  int32_t window;
+  /// For the record of an Update, or kNoSlot.
+  SlotId undo;
+  DimId undoBytes;
+};
+
+class Runner;
+template <typename Tensor>
+struct TensorArray;
 
 /// What the caller sees of a model that takes or gives strings; see "runtime/string_ports.h".
 struct StringPorts {
   /// Only this refers to these, so that other libraries lack their code.
-  decltype(onnx2so_api::prepare) prepare;
-  decltype(onnx2so_api::run) run;
+  onnx2so_status (*prepare)(Runner& runner, TensorArray<const onnx2so_tensor> inputs,
+                            TensorArray<onnx2so_tensor> outputs, size_t* workspace);
+  onnx2so_status (*run)(Runner& runner, TensorArray<const onnx2so_tensor> inputs,
+                        TensorArray<onnx2so_tensor> outputs);
   /// Here `first` counts the plan's model ports.
   Table<ModelPort> inputs;
   Table<ModelPort> outputs;
@@ -92,7 +143,7 @@ struct Buffer {
 };
 
 struct Weight {
-  int64_t offset;  ///< From `Plan::weightBase`.
+  int64_t offset;  ///< From the start of the library's weights.
   SlotId slot;
   bool isOnHost;
 };
@@ -154,6 +205,13 @@ struct Append {
   DimId bytes;
   /// Whether, on a device, it may run beside the earlier steps of the present wave.
   int32_t joinsWave;
+};
+
+/// Writes into a cache in place; see RowWrite in "runtime/memory.h".
+struct Update {
+  SlotId cache, fresh, starts, undo;
+  DimId before, after, rows, tokens, itemBytes;
+  int32_t wraps;
 };
 
 /// Throughout a run, `slot` points `offset` bytes into `state`.
@@ -238,6 +296,7 @@ enum class StepKind : int32_t {
   Kernel,
   Copy,
   Append,
+  Update,
   Compute,  ///< Evaluates instructions that depend on more than the inputs' shapes.
   Check,
   Reserve,
@@ -279,6 +338,7 @@ struct CpuRequirement {
 struct Plan {
   const char* name;
   const char* manifest;
+  onnx2so_metadata metadata;
   Table<CpuRequirement> cpuRequirements;
   /// The plan of the same model and weights for a lesser CPU, or null.
   const Plan* fallback;
@@ -287,7 +347,7 @@ struct Plan {
   // All are empty if the model has only tensors and no state, and so has the ports above.
   Table<ModelPort> modelInputs;
   Table<ModelPort> modelOutputs;
-  Table<ModelPort> state;  ///< The last of the inputs, which the last of the outputs feed.
+  Table<StateUse> state;  ///< For the last of the inputs, and the last of the outputs.
   /// How many of the model's inputs, the last ones, a call may leave out.
   int64_t defaultCount;
   /// Null if no input or output holds strings.
@@ -304,13 +364,13 @@ struct Plan {
   Table<Buffer> buffers;
   Table<Tail> tails;
   Table<Weight> weights;
-  const char* weightBase;
 
   Table<Step> steps;
   Table<StepNotes> notes;  ///< One for each step.
   Table<KernelCall> calls;
   Table<Copy> copies;
   Table<Append> appends;
+  Table<Update> updates;
   Table<Table<Instruction>> computations;
   Table<Check> checks;
   Table<Reserve> reserves;
@@ -329,7 +389,8 @@ struct Plan {
   }
   bool hasModelPorts() const { return modelInputs.size + modelOutputs.size + state.size != 0; }
   bool isState(int64_t input) const { return input >= inputs.size - state.size; }
-  /// The output that feeds the state `index`.
+  /// The input and the output of `state[index]`.
+  int64_t inputOfState(int64_t index) const { return inputs.size - state.size + index; }
   int64_t outputOfState(int64_t index) const { return outputs.size - state.size + index; }
   bool isOnHeap(SlotId slot) const { return slot < heapSlots; }
   bool isHostBlock(SlotId slot) const { return !isOnHeap(slot) && slot < heapSlots + hostSlots; }
@@ -340,12 +401,29 @@ struct Entry {
   /// That of the first CPU.
   const Plan* plan;
   onnx2so_entry_fn api;
+  /// If the call's input `selector`, a Bool, is false, the entry `otherwise` runs in its place. The
+  /// two take and give the same tensors.
+  int32_t selector;
+  int32_t otherwise;
 };
+
+constexpr int32_t kNoSelector = -1;
 
 constexpr int64_t kMaxEntries = 16;
 
+class Memory;
+class State;
+struct WeightsFile;
+
+/// Only this refers to the code for state and for a file of weights, so other libraries lack it.
 struct Library {
   Table<Entry> entries;
+  Table<StateTensor> state;
+  /// Null if there is no state. Gives null if `carver` only measures.
+  State* (*createState)(const Library& library, Memory& memory, Memory& host, Carver& carver);
+  const char* weights;
+  /// Unless it is null, the weights are there instead.
+  const WeightsFile* weightsFile;
 };
 
 }  // namespace onnx2so::runtime

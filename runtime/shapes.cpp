@@ -87,10 +87,11 @@ onnx2so_status Shapes::update(Inputs inputs, Text& error) {
 /// length after this run without deciding it, as the length of an attention mask does.
 bool Shapes::isLengthOfState(const Symbol& symbol) const {
   for (int64_t i = 0; i < plan_.state.size; ++i) {
-    const ModelPort& state = plan_.state[i];
-    if (!state.grows()) continue;
-    const DimId before = plan_.inputs[state.first].shape[state.growthAxis];
-    const DimId after = plan_.outputs[plan_.outputOfState(i)].shape[state.growthAxis];
+    const StateUse& use = plan_.state[i];
+    if (use.access != StateUse::Access::InPlace) continue;
+    const DimId before = plan_.inputs[plan_.inputOfState(i)].shape[use.lengthAxis];
+    const DimId after = plan_.outputs[plan_.outputOfState(i)].shape[use.lengthAxis];
+    if (before == after) continue;
     if (symbol.dim == before || (!symbol.sizesState && dims_[symbol.dim] == dims_[after]))
       return true;
   }

@@ -60,16 +60,16 @@ onnx2so_status measureItem(const ModelPort& port, const onnx2so_tensor& item, si
 
 }  // namespace
 
-StringCall::StringCall(Context& context, Inputs inputs, Outputs outputs)
-    : context_(context),
-      plan_(context.plan()),
-      error_(context.errorText()),
+StringCall::StringCall(Runner& runner, Inputs inputs, Outputs outputs)
+    : runner_(runner),
+      plan_(runner.plan()),
+      error_(runner.errorText()),
       inputs_(inputs),
       outputs_(outputs) {}
 
 onnx2so_status StringCall::prepare(size_t* workspace) {
   onnx2so_status status = accept(/*needsData=*/false);
-  if (status == ONNX2SO_OK) status = context_.prepare(planInputs(), planOutputs(), workspace);
+  if (status == ONNX2SO_OK) status = runner_.prepare(planInputs(), planOutputs(), workspace);
   if (status != ONNX2SO_OK) return status;
   for (int64_t i = 0; const ModelPort& port : plan_.strings->outputs) {
     onnx2so_tensor& output = outputs_[i++];
@@ -92,13 +92,13 @@ onnx2so_status StringCall::run() {
   onnx2so_status status = accept(/*needsData=*/true);
   // A run that fails must leave the state as it was, so its buffers are checked beforehand.
   if (status == ONNX2SO_OK && plan_.state.size != 0) {
-    status = context_.prepare(planInputs(), planOutputs(), nullptr);
+    status = runner_.prepare(planInputs(), planOutputs(), nullptr);
     for (int64_t i = 0; i < plan_.strings->outputs.size && status == ONNX2SO_OK; ++i)
       status = checkRoom(plan_.strings->outputs[i], outputs_[i]);
     if (status == ONNX2SO_OK) status = accept(/*needsData=*/true);
   }
   if (status == ONNX2SO_OK) status = pack();
-  if (status == ONNX2SO_OK) status = context_.run(planInputs(), planOutputs());
+  if (status == ONNX2SO_OK) status = runner_.run(planInputs(), planOutputs());
   return status == ONNX2SO_OK ? unpack() : status;
 }
 
@@ -114,7 +114,7 @@ onnx2so_status StringCall::accept(bool needsData) {
   const auto bytes =
       static_cast<int64_t>(tensors * sizeof(onnx2so_tensor) + inputs_.count * sizeof(int64_t));
   char* start = nullptr;
-  if (!context_.containers().reserve(Containers::SpanTensors, bytes, start, error_))
+  if (!runner_.containers().reserve(Containers::SpanTensors, bytes, start, error_))
     return ONNX2SO_ERROR_RESOURCE;
   planInputs_ = reinterpret_cast<onnx2so_tensor*>(start);
   planOutputs_ = planInputs_ + plan_.modelInputs.size;
@@ -203,7 +203,7 @@ onnx2so_status StringCall::pack() {
     for (int64_t k = 0; k < static_cast<int64_t>(items.count); ++k) bytes += roomOf(items[k]);
   }
   char* unused = nullptr;
-  if (!context_.containers().reserve(Containers::InputStrings, bytes, unused, error_))
+  if (!runner_.containers().reserve(Containers::InputStrings, bytes, unused, error_))
     return ONNX2SO_ERROR_RESOURCE;
 
   for (int64_t i = 0; const ModelPort& port : plan_.strings->inputs) {
@@ -289,7 +289,7 @@ onnx2so_status StringCall::unpack() {
   const int64_t bytes = amounts.items * int64_t{sizeof(onnx2so_tensor)} +
                         amounts.strings * int64_t{sizeof(onnx2so_string)} + amounts.bytes;
   char* start = nullptr;
-  if (!context_.containers().reserve(Containers::OutputStrings, bytes, start, error_))
+  if (!runner_.containers().reserve(Containers::OutputStrings, bytes, start, error_))
     return ONNX2SO_ERROR_RESOURCE;
   Cursors next{};
   next.item = reinterpret_cast<onnx2so_tensor*>(start);
@@ -318,6 +318,16 @@ onnx2so_status StringCall::unpack() {
     assign(output, result);
   }
   return ONNX2SO_OK;
+}
+
+// What StringPorts points at.
+extern "C" onnx2so_status onnx2so_prepare_strings(Runner& runner, Inputs inputs, Outputs outputs,
+                                                  size_t* workspace) {
+  return StringCall(runner, inputs, outputs).prepare(workspace);
+}
+
+extern "C" onnx2so_status onnx2so_run_strings(Runner& runner, Inputs inputs, Outputs outputs) {
+  return StringCall(runner, inputs, outputs).run();
 }
 
 }  // namespace onnx2so::runtime

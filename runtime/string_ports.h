@@ -1,18 +1,18 @@
-// A context knows no strings. To it, each input or output that holds them is two: a pool of bytes,
+// A runner knows no strings. To it, each input or output that holds them is two: a pool of bytes,
 // and then a tensor, a sequence or an optional of spans ("ir/model/interface.h").
 //
 //     the caller's   {"cats", 4}, {"dog", 3}
-//     the context's  "catsdog"    0 << 32 | 4, 4 << 32 | 3
+//     the runner's   "catsdog"    0 << 32 | 4, 4 << 32 | 3
 #pragma once
 
-#include "runtime/context.h"
+#include "runtime/runner.h"
 
 namespace onnx2so::runtime {
 
-/// One call of a model that has such ports, which it translates for the context.
+/// One call of a model that has such ports, which it translates for the runner.
 class StringCall {
  public:
-  StringCall(Context& context, Inputs inputs, Outputs outputs);
+  StringCall(Runner& runner, Inputs inputs, Outputs outputs);
 
   onnx2so_status prepare(size_t* workspace);
   onnx2so_status run();
@@ -46,7 +46,7 @@ class StringCall {
   static onnx2so_tensor copyStrings(const onnx2so_tensor& spans, const char* pool, void* buffer,
                                     Cursors& next);
 
-  Context& context_;
+  Runner& runner_;
   const Plan& plan_;
   Text& error_;
   Inputs inputs_;

@@ -85,6 +85,12 @@ struct At {
   void* memory;
 };
 
+}  // namespace onnx2so::runtime
+
+inline void* operator new(size_t /*bytes*/, onnx2so::runtime::At place) { return place.memory; }
+
+namespace onnx2so::runtime {
+
 /// Cuts zeroed arrays out of one block. Without a block it only measures, so that the same code
 /// sizes an allocation and divides it.
 class Carver {
@@ -99,6 +105,14 @@ class Carver {
     return static_cast<T*>(__builtin_memset(block_ + start, 0, used_ - start));
   }
 
+  /// An object whose constructor may take more. To measure that, one is built and thrown away.
+  template <typename T>
+  T* make(auto&&... arguments) {
+    if (T* place = take<T>(1)) return new (At{place}) T(arguments...);
+    [[maybe_unused]] const T dummy(arguments...);
+    return nullptr;
+  }
+
   size_t used() const { return used_; }
 
  private:
@@ -107,5 +121,3 @@ class Carver {
 };
 
 }  // namespace onnx2so::runtime
-
-inline void* operator new(size_t /*bytes*/, onnx2so::runtime::At place) { return place.memory; }

@@ -1,6 +1,7 @@
 #include "runtime/thread_pool.h"
 
 #include "runtime/cpu.h"
+#include "runtime/thread_count.h"
 
 namespace onnx2so::runtime {
 namespace {
@@ -56,38 +57,94 @@ class Waiter {
 
 }  // namespace
 
+int32_t threadsForThisProcess() { return min(defaultThreadCount(os::affinity()), kMaxThreads); }
+
 ThreadPool::ThreadPool(const onnx2so_options& options, Carver& carver)
-    : lanes_(carver.take<Lane>(options.threads)),
-      threads_(options.threads),
+    : onnx2so_pool{.threads = options.threads},
+      lanes_(carver.take<Lane>(options.threads)),
       parallelFor_(options.parallel_for),
-      executorData_(options.executor_data) {}
+      executorData_(options.executor_data) {
+  enter = [](onnx2so_pool* pool) { static_cast<ThreadPool*>(pool)->admit(); };
+  leave = [](onnx2so_pool* pool) { static_cast<ThreadPool*>(pool)->callers_.add(-1); };
+  share = [](onnx2so_pool* pool, Work job, void* data, int64_t tasks) {
+    static_cast<ThreadPool*>(pool)->run(job, data, tasks);
+  };
+}
 
 ThreadPool::~ThreadPool() {
-  if (workers_ == 0 || process_ != os::processId()) return;
+  if (workers_ == 0 || process_.load() != os::processId()) return;
   stopping_.store(true);
   wakeWorkers();
   for (int32_t i = 1; i <= workers_; ++i) os::joinThread(lanes_[i].thread);
 }
 
-bool ThreadPool::start() {
-  if (parallelFor_ != nullptr) return true;
-  process_ = os::processId();
-  for (workers_ = 0; workers_ + 1 < threads_; ++workers_) {
-    Lane& lane = lanes_[workers_ + 1];
-    lane.pool = this;
-    if (!os::startThread(lane.thread, workerMain, &lane)) return false;
-  }
-  return true;
+onnx2so_pool* ThreadPool::create(int32_t threads) {
+  const size_t bytes = sizeof(ThreadPool) + threads * sizeof(Lane);
+  void* memory = os::allocate(nullptr, bytes, alignof(ThreadPool));
+  if (memory == nullptr) return nullptr;
+  Carver carver(memory);
+  auto* made = new (At{carver.take<ThreadPool>(1)}) ThreadPool({.threads = threads}, carver);
+  made->ownBytes_ = bytes;
+  made->destroy = [](onnx2so_pool* pool) {
+    auto* self = static_cast<ThreadPool*>(pool);
+    const size_t size = self->ownBytes_;
+    self->~ThreadPool();
+    os::release(nullptr, self, size);
+  };
+  if (made->start()) return made;
+  made->destroy(made);
+  return nullptr;
 }
 
-bool ThreadPool::share(const Launch& launch, int64_t tasks) {
-  if (!busy_.load()) resume();
-  launch_ = launch;
-  failed_.store(false);
-  unfinished_.store(tasks);
+bool ThreadPool::start() {
+  bool isWhole = true;
+  for (workers_ = 0; parallelFor_ == nullptr && isWhole && workers_ + 1 < threads;) {
+    Lane& lane = lanes_[workers_ + 1];
+    lane.pool = this;
+    isWhole = os::startThread(lane.thread, workerMain, &lane);
+    if (isWhole) ++workers_;
+  }
+  process_.store(os::processId());
+  return isWhole;
+}
 
-  const auto lanes = static_cast<int32_t>(min<int64_t>(tasks, threads_));
-  const auto boundary = [&](int32_t lane) { return static_cast<uint32_t>(tasks * lane / lanes); };
+/// The child of a fork has none of the workers, nor the callers that were here. Workers that cannot
+/// be replaced are done without.
+void ThreadPool::admit() {
+  const int32_t process = os::processId();
+  for (int32_t seen; (seen = process_.load()) != process;) {
+    if (seen == -process || !process_.replace(seen, -process)) continue;
+    for (int32_t i = 0; i < threads; ++i) lanes_[i].tasks.store(0);
+    callers_.store(0);
+    isTaken_.store(false);
+    start();
+  }
+  callers_.add(1);
+}
+
+/// Each other caller has a core that a worker would take from it.
+void ThreadPool::run(Work job, void* data, int64_t tasks) {
+  for (int64_t first = 0; first < tasks;) {
+    const int32_t helpers = threads - callers_.load();
+    if (helpers > 0 && !isTaken_.exchange(true)) {
+      job_ = job;
+      jobData_ = data;
+      spread(first, tasks, helpers);
+      return isTaken_.store(false);
+    }
+    const int64_t end = first + (tasks - first + 3) / 4;
+    job(data, 0, first, end, first != 0);
+    first = end;
+  }
+}
+
+void ThreadPool::spread(int64_t first, int64_t end, int32_t helpers) {
+  const int64_t tasks = end - first;
+  unfinished_.store(tasks);
+  const auto lanes = static_cast<int32_t>(min<int64_t>(tasks, helpers + 1));
+  const auto boundary = [&](int32_t lane) {
+    return static_cast<uint32_t>(first + tasks * lane / lanes);
+  };
   for (int32_t i = 0; i < lanes; ++i) {
     lanes_[i].tasks.store(TaskRange{boundary(i), boundary(i + 1)}.pack());
   }
@@ -101,13 +158,6 @@ bool ThreadPool::share(const Launch& launch, int64_t tasks) {
     work(0);
   }
   for (Waiter waiter; unfinished_.load() != 0;) waiter.pause();
-  return !failed_.load();
-}
-
-/// The child of a fork has none of the workers. Any that cannot be replaced are done without.
-void ThreadPool::resume() {
-  busy_.store(true);
-  if (workers_ != 0 && process_ != os::processId()) start();
 }
 
 void ThreadPool::work(int32_t self) {
@@ -115,14 +165,10 @@ void ThreadPool::work(int32_t self) {
   int32_t lane = self;
   do {
     for (TaskRange range; (range = claim(lanes_[lane].tasks, lane == self)).size() != 0;) {
-      char* scratch = launch_.scratch + self * launch_.scratchStride;
-      if (launch_.kernel(launch_.buffers, launch_.dims, scratch, range.first, range.end,
-                         done != 0 ? 1 : 0) != 0) {
-        failed_.store(true);
-      }
+      job_(jobData_, self, range.first, range.end, done != 0);
       done += range.size();
     }
-    lane = lane + 1 == threads_ ? 0 : lane + 1;
+    lane = lane + 1 == threads ? 0 : lane + 1;
   } while (lane != self);
   if (done != 0) unfinished_.add(-done);
 }
@@ -133,7 +179,8 @@ void ThreadPool::awaitTasks(const Lane& lane) {
     return TaskRange::unpack(lane.tasks.load()).size() == 0 && !stopping_.load();
   };
   for (Waiter waiter; idle();) {
-    if (waiter.pause() < (busy_.load() ? kSleepWithinRunAfter : kSleepBetweenRunsAfter)) continue;
+    const bool isExpecting = callers_.load() == 1;
+    if (waiter.pause() < (isExpecting ? kSleepWithinRunAfter : kSleepBetweenRunsAfter)) continue;
     const uint32_t wakeups = wakeups_.load();
     anyAsleep_.store(true);
     __atomic_thread_fence(__ATOMIC_SEQ_CST);

@@ -4,7 +4,7 @@
 
 namespace onnx2so::runtime {
 
-/// A block that only grows, and keeps nothing when it does. It grows by at least a quarter, so that
+/// A block that keeps nothing when it grows. It grows by at least a quarter, so that
 /// a sequence that gets longer on each run seldom allocates.
 class Workspace {
  public:
@@ -13,14 +13,14 @@ class Workspace {
   char* start() const { return start_; }
   int64_t bytes() const { return bytes_; }
 
-  onnx2so_status grow(int64_t needed, Text& error) {
-    const int64_t bytes = max(needed, alignUp(bytes_ / 4 * 5, kAlignment));
+  /// Changes whenever the block does.
+  int64_t version() const { return version_; }
+
+  /// It takes `wanted` if there is room for that.
+  onnx2so_status grow(int64_t needed, int64_t wanted, Text& error) {
+    wanted = max(max(needed, wanted), alignUp(bytes_ / 4 * 5, kAlignment));
     release();
-    start_ = memory_.allocate(bytes);
-    if (start_ != nullptr) {
-      bytes_ = bytes;
-      return ONNX2SO_OK;
-    }
+    if (take(wanted) || (wanted > needed && take(needed))) return ONNX2SO_OK;
     return error.fail(ONNX2SO_ERROR_RESOURCE, "out of memory: the workspace needs ", needed,
                       memory_.kind() == ONNX2SO_MEMORY_CUDA ? " bytes on the GPU" : " bytes");
   }
@@ -29,12 +29,19 @@ class Workspace {
     if (start_ != nullptr) memory_.release(start_, bytes_);
     start_ = nullptr;
     bytes_ = 0;
+    ++version_;
   }
 
  private:
+  bool take(int64_t bytes) {
+    start_ = memory_.allocate(bytes);
+    if (start_ != nullptr) bytes_ = bytes;
+    return start_ != nullptr;
+  }
+
   Memory& memory_;
   char* start_ = nullptr;
-  int64_t bytes_ = 0;
+  int64_t bytes_ = 0, version_ = 0;
 };
 
 }  // namespace onnx2so::runtime

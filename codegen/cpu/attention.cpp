@@ -43,15 +43,6 @@ int64_t keysPerBlockFor(const RegisterTile& tile, const Caches& caches) {
   return std::max<int64_t>(std::bit_floor<uint64_t>(fitting), tile.columns());
 }
 
-/// A model that rounds each weight to a narrow type needs the weights themselves.
-bool isOnline(const kind::Attention& attention) {
-  bool rounds = false;
-  forEachPart(attention.form.output.input, [&](Scalar part) {
-    rounds |= part.is(Arithmetic::Cast) && isSmallFloat(part.type());
-  });
-  return attention.softmax && !rounds;
-}
-
 class AttentionSchedule {
  public:
   AttentionSchedule(const KernelForm& form, const kind::Attention& attention,

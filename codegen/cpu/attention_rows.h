@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "codegen/cpu/gemm/gemv.h"
 #include "ir/kernel/kind.h"
 
@@ -11,6 +13,7 @@ class AttentionRows {
  public:
   /// A rough count of the vector instructions from a score to its weight.
   static constexpr int64_t kSoftmaxCost = 40;
+  static constexpr double kLowest = std::numeric_limits<float>::lowest();
 
   AttentionRows(ElementEmitter& emitter, const ir::kind::Attention& attention);
 
@@ -21,13 +24,18 @@ class AttentionRows {
   void copyQuery(ir::Index row, const loop::Address& to) const;
   /// Turns a row of scores into weights.
   void weigh(ir::Index row, const loop::Address& scores) const;
-  /// Runs the epilogue on the vectors that `sums` gives, or on the sum of the first `parts` rows.
+  /// For a softmax: turns the scores of `count` keys from `first` on into logits, fills one more
+  /// vector with -inf, and gives the greatest, which is at least kLowest.
+  loop::Value storeLogits(ir::Index row, const loop::Address& scores, ir::Index first,
+                          ir::Index count) const;
+  /// Runs the epilogue on the vectors that `sums` gives, or on its first row.
   void finish(ir::Index row,
               const std::function<loop::Value(ir::Index column, int lanes)>& sums) const;
-  void finish(ir::Index row, const ScratchRows& sums, int64_t parts = 1) const;
+  void finish(ir::Index row, const ScratchRows& sums) const;
 
   /// `key` and `k` stay as they are.
   ir::Point pointAt(ir::Index row, ir::Index column = 0) const;
+  ir::Scalar atKey(ir::Scalar scalar, ir::Index row, ir::Index key) const;
 
   /// The subscripts of the head that is being emitted.
   ir::Point head;
@@ -35,8 +43,14 @@ class AttentionRows {
  private:
   ElementEmitter& emitter_;
   const ir::AttentionForm& form_;
-  bool isSoftmax_;
+  const std::optional<ir::SoftmaxForm>& softmax_;
   int width_;
 };
+
+/// Unlike Arithmetic::Max it is one instruction. It ignores a NaN in `b`, which shows in the total.
+inline loop::Value greaterOf(loop::Value a, loop::Value b) { return select(a < b, b, a); }
+
+/// Whether the weights are a softmax that can be taken a part of the keys at a time.
+bool isOnline(const ir::kind::Attention& attention);
 
 }  // namespace onnx2so::codegen

@@ -1,12 +1,8 @@
 #include "codegen/cpu/online_softmax.h"
 
-#include <cmath>
-#include <limits>
-
 #include "codegen/loop/vector_math.h"
 #include "codegen/lower/lanes.h"
 #include "codegen/lower/softmax.h"
-#include "ir/expr/substitution.h"
 
 namespace onnx2so::codegen {
 namespace {
@@ -15,17 +11,6 @@ using namespace ir;
 using loop::Address;
 using loop::Value;
 using loop::Variable;
-
-constexpr double kLowest = std::numeric_limits<float>::lowest();
-
-/// Unlike Arithmetic::Max it is one instruction. It ignores a NaN in `b`, which shows in the total.
-Value greaterOf(Value a, Value b) { return select(a < b, b, a); }
-
-Value greatestLane(Value vector) {
-  if (vector.lanes == 1) return vector;
-  const std::vector<Value> halves = rowsOf(asTile(vector, 2));
-  return greatestLane(greaterOf(halves[0], halves[1]));
-}
 
 }  // namespace
 
@@ -77,10 +62,6 @@ void OnlineSoftmax::forEachSum(Index place, const std::function<Value(const Addr
   });
 }
 
-Scalar OnlineSoftmax::atKey(Scalar scalar, Index row, Index key) const {
-  return Substitution().set(softmax_.attention.key, key)(at(scalar, rows_.pointAt(row)));
-}
-
 /// A row whose keys are all masked by a finite number weighs them alike. So if a row's peak turns
 /// out to be that low, and keys were left out, the block is done again with all of them.
 void OnlineSoftmax::run(const Block& block, int64_t keysPerBlock,
@@ -91,7 +72,7 @@ void OnlineSoftmax::run(const Block& block, int64_t keysPerBlock,
   const auto attempt = [&] {
     forEachVectorOfRows(block, [&](Index, Index place) {
       const Value ones = builder_.literal(DType::F32, {}, width_).like(1);
-      builder_.store(peaks_ + place, ones.like(kLowest));
+      builder_.store(peaks_ + place, ones.like(AttentionRows::kLowest));
       builder_.store(factors_ + place, ones);
     });
     forEachRow(block, [&](Index, Index place) {
@@ -145,8 +126,8 @@ void OnlineSoftmax::dropMaskedKeys(const Block& block, Index first, const Variab
     builder_.branch(masked.get(), [&] {
       const Index start = builder_.bind(count.get() - builder_.valueOf(width_), most);
       forEachRow(block, [&](Index row, Index) {
-        const Value lanes =
-            emitter_.emit(atKey(softmax_.isNegligible, row, first + start + laneAxis(width_)));
+        const Value lanes = emitter_.emit(
+            rows_.atKey(softmax_.isNegligible, row, first + start + laneAxis(width_)));
         masked.set(masked.get() & all(lanes));
       });
     });
@@ -155,30 +136,12 @@ void OnlineSoftmax::dropMaskedKeys(const Block& block, Index first, const Variab
   builder_.loopWhile(areMasked, [&] { count.set(count.get() - builder_.valueOf(width_)); });
 }
 
-/// Gives the greatest, and fills the last vector with -inf.
-Value OnlineSoftmax::storeLogits(Index row, const Address& scores, Index first, Index count) {
-  const Value lowest = emitter_.emit(Scalar::real(DType::F32, kLowest));
-  const std::vector<int> widths{2 * width_, 1};
-  const Variable ofVectors(splat(lowest, widths[0])), ofRest(lowest);
-  forEachVector(builder_, 0, count, count, widths, [&](Index key, int lanes) {
-    const Address place = scores + (key - laneAxis(lanes));
-    emitter_.define(atKey(softmax_.attention.score, row, first + key), builder_.load(place, lanes));
-    emitter_.prefetch(atKey(softmax_.logit, row, first + count + key));
-    const Value logit = splat(emitter_.emit(atKey(softmax_.logit, row, first + key)), lanes);
-    if (softmax_.logit != softmax_.attention.score) builder_.store(place, logit);
-    const Variable& peak = lanes == 1 ? ofRest : ofVectors;
-    peak.set(greaterOf(peak.get(), logit));
-  });
-  builder_.store(scores + count, splat(lowest.like(-INFINITY), width_));
-  return greaterOf(greatestLane(ofVectors.get()), ofRest.get());
-}
-
 /// A subnormal term adds nothing to a softmax, and would make each of its products many times
 /// slower. The rows have two loops so that no exponential waits for its row's peak.
 void OnlineSoftmax::update(const Block& block, const ScratchRows& scores, Index first,
                            Index count) {
   forEachRow(block, [&](Index row, Index place) {
-    builder_.store(factors_ + place, storeLogits(row, scores.at(place), first, count));
+    builder_.store(factors_ + place, rows_.storeLogits(row, scores.at(place), first, count));
   });
   forEachVectorOfRows(block, [&](Index, Index place) {
     const Value old = builder_.load(peaks_ + place, width_);

@@ -35,11 +35,8 @@ class OnlineSoftmax {
   void forEachRow(const Block& block, const RowBody& body);
   void forEachVectorOfRows(const Block& block, const RowBody& body);
   void forEachSum(ir::Index place, const std::function<loop::Value(const loop::Address&)>& value);
-  ir::Scalar atKey(ir::Scalar scalar, ir::Index row, ir::Index key) const;
   void dropMaskedKeys(const Block& block, ir::Index first, const loop::Variable& count,
                       int64_t most);
-  loop::Value storeLogits(ir::Index row, const loop::Address& scores, ir::Index first,
-                          ir::Index count);
 
   ElementEmitter& emitter_;
   loop::Builder& builder_;

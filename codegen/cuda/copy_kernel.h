@@ -8,7 +8,7 @@
 
 namespace onnx2so::codegen::cuda {
 
-/// For each chip, a module with the kernel by which the runtime copies within the GPU. The
+/// For each chip, a module with the kernels by which the runtime copies within the GPU. The
 /// functions are numbered from `firstFunction`. "runtime/cuda/code.h" lists the arguments.
 std::vector<Module> compileCopyKernels(std::span<const Chip> chips, int firstFunction);
 

@@ -17,11 +17,13 @@ constexpr unsigned char kApiHeader[] = {
 };
 
 /// By the first line, driver/own_files.cpp knows a header that may be replaced.
-constexpr std::string_view kTemplate =
+constexpr std::string_view kStartTemplate =
     R"(/* Calls the model "{name}". Written by onnx2so; do not edit.
  * The functions for this model are at the end. Before them is the API of every model. */
 
-{api}
+{api})";
+
+constexpr std::string_view kEntryTemplate = R"(
 #ifndef ONNX2SO_MODEL_{name}_H
 #define ONNX2SO_MODEL_{name}_H
 
@@ -123,13 +125,16 @@ std::string inventedNames(const Signature& signature) {
   return lines;
 }
 
-std::string stateFunctions(const std::string& name, const Signature& signature) {
+std::string stateFunctions(const std::string& name, const StateTable& state) {
   std::string list;
-  for (int index = 0; const Signature::Port& port : signature.inputs) {
-    if (!port.isState) continue;
+  for (int index = 0; const StateTable::Row& row : state.rows()) {
+    const char* change = row.kind == runtime::StateTensor::Kind::Appended  ? "grows"
+                         : row.kind == runtime::StateTensor::Kind::Updated ? "is updated in place"
+                                                                           : nullptr;
     const std::string growth =
-        port.growsAlong ? fmt::format(", which grows along axis {}", *port.growsAlong) : "";
-    list += comment(fmt::format("{}, {}{}", index++, describe(port), growth)) + "\n";
+        change != nullptr ? fmt::format(", which {} along axis {}", change, *row.port.growsAlong)
+                          : "";
+    list += comment(fmt::format("{}, {}{}", index++, describe(row.port), growth)) + "\n";
   }
   if (list.empty()) return "";
   return fmt::format(kStateTemplate, fmt::arg("name", name), fmt::arg("list", list));
@@ -292,18 +297,24 @@ std::string identifierCharacters(const std::string& text) {
   return identifier;
 }
 
-std::string cHeader(const std::string& name, const Signature& signature) {
-  const RunFunction byName(signature, RunFunction::Sizes::ByName);
-  const RunFunction separate(signature, RunFunction::Sizes::Separate);
-  std::string run = byName.text(name, "run");
-  if (separate.sizeCount() > byName.sizeCount()) {
-    run += "\n/* The same, where dimensions of one name may differ. */\n" +
-           separate.text(name, "run_dims");
+std::string cHeader(std::span<const std::pair<std::string, Signature>> entries,
+                    const StateTable& state) {
+  std::string header =
+      fmt::format(kStartTemplate, fmt::arg("name", entries.front().first),
+                  fmt::arg("api", std::string(std::begin(kApiHeader), std::end(kApiHeader))));
+  for (const auto& [name, signature] : entries) {
+    const RunFunction byName(signature, RunFunction::Sizes::ByName);
+    const RunFunction separate(signature, RunFunction::Sizes::Separate);
+    std::string run = byName.text(name, "run");
+    if (separate.sizeCount() > byName.sizeCount()) {
+      run += "\n/* The same, where dimensions of one name may differ. */\n" +
+             separate.text(name, "run_dims");
+    }
+    header += fmt::format(kEntryTemplate, fmt::arg("name", name),
+                          fmt::arg("sizes", inventedNames(signature)), fmt::arg("run", run),
+                          fmt::arg("state", stateFunctions(name, state)));
   }
-  return fmt::format(kTemplate, fmt::arg("name", name),
-                     fmt::arg("api", std::string(std::begin(kApiHeader), std::end(kApiHeader))),
-                     fmt::arg("sizes", inventedNames(signature)), fmt::arg("run", run),
-                     fmt::arg("state", stateFunctions(name, signature)));
+  return header;
 }
 
 }  // namespace onnx2so::codegen

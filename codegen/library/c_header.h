@@ -2,12 +2,13 @@
 
 #include <string>
 
-#include "codegen/library/signature.h"
+#include "codegen/library/state_table.h"
 
 namespace onnx2so::codegen {
 
-/// The header of the library `name`: the whole C API, and typed functions for this model.
-std::string cHeader(const std::string& name, const Signature& signature);
+/// The header of a library: the whole C API, and typed functions for each entry, by its name.
+std::string cHeader(std::span<const std::pair<std::string, Signature>> entries,
+                    const StateTable& state);
 
 /// `text` with an underscore for each run of characters that a C identifier may not hold.
 std::string identifierCharacters(const std::string& text);

@@ -4,7 +4,6 @@
 
 #include "codegen/cuda/copy_kernel.h"
 #include "codegen/library/image.h"
-#include "codegen/library/weights.h"
 #include "runtime/cuda/code.h"
 
 namespace onnx2so::codegen {
@@ -14,7 +13,6 @@ DataObject writeGpuCode(std::vector<cuda::Module> modules, std::span<const cuda:
   Image image;
   auto& code = image.root<runtime::cuda::Code>();
   image.setSymbol(code.device.open, "onnx2so_open_cuda");
-  image.setSymbol(code.weights, kWeightsSymbol);
   code.weightBytes = weightBytes;
   for (const cuda::Module& module : modules) code.firstCopyKernel += std::ssize(module.functions);
   std::ranges::move(cuda::compileCopyKernels(copyingChips, static_cast<int>(code.firstCopyKernel)),

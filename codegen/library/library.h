@@ -3,11 +3,13 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "codegen/library/served_cpus.h"
+#include "ir/model/metadata.h"
 #include "ir/module.h"
 #include "ir/target/target.h"
 
@@ -32,6 +34,9 @@ struct LibraryEntry {
   std::function<OptimizedModel(const ir::Target&)> optimize;
   /// The outputs for which NAME_run takes a buffer, even if their shapes depend on data.
   std::vector<std::string> outputsSizedByNames{};
+  ir::Metadata metadata{};
+  /// If a call's input of that name, a Bool, is false, the next entry runs in this one's place.
+  std::optional<std::string> selector{};
 };
 
 struct LibraryOptions {
@@ -42,12 +47,16 @@ struct LibraryOptions {
   bool favoursFirstCpu = false;
   /// Is told of each kernel that is expected to spoil the model's speed.
   std::function<void(const std::string&)> onWarning{};
+  /// Whether the weights go to `weightsPath`.
+  bool hasExternalWeights = false;
 };
 
 /// Whether `name` is a C identifier whose use as a prefix cannot clash with the C API.
 bool isLibraryName(const std::string& name);
 /// The valid name that is nearest to `text`, such as a file's stem.
 std::string libraryNameFrom(const std::string& text);
+
+std::filesystem::path weightsPath(std::filesystem::path library);
 
 /// Compiles the entries into the shared library at `path`, over one store of weights, and writes
 /// its C header beside it, with the extension ".h". Each file appears whole or not at all, and the

@@ -55,23 +55,23 @@ std::vector<SystemLibrary> systemLibraries() {
       {"libm.so.6", math},
       // Before glibc 2.34 these were not in libc.
       {"libpthread.so.0", {"pthread_create", "pthread_join", "pthread_sigmask"}},
-      {"libdl.so.2", {"dlopen", "dlsym"}},
+      {"libdl.so.2", {"dladdr1", "dlinfo", "dlopen", "dlsym"}},
       {"libc.so.6",
-       {"clock_gettime", "close", "free", "getauxval", "getpid", "madvise", "memcpy", "memmove",
-        "memset", "mmap", "munmap", "open", "posix_memalign", "read", "sched_yield", "sigfillset",
-        "syscall"}},
+       {"clock_gettime", "close", "free", "getauxval", "getpid", "lseek", "madvise", "memcpy",
+        "memmove", "memset", "mmap", "munmap", "open", "openat", "posix_memalign", "read",
+        "sched_yield", "sigfillset", "syscall"}},
   };
 }
 
 /// Code reaches the data beside it by 32-bit offsets, so the weights, of any size, go after both.
-/// With nothing writable, the padding of the relocated data is what LLD puts last. The runtime of a
-/// GPU has a few variables.
-std::string weightsLastScript(bool hasGpu) {
+/// With nothing writable, the padding of the relocated data is what LLD puts last. The runtime has
+/// a few variables for a GPU, and for a file of weights.
+std::string weightsLastScript(bool hasVariables) {
   return fmt::format(R"(SECTIONS {{
   {0} ALIGN(64) + CONSTANT(MAXPAGESIZE) : {{ *({0}) }}
 }} INSERT AFTER {1};
 )",
-                     kWeightsSection, hasGpu ? ".bss" : ".relro_padding");
+                     kWeightsSection, hasVariables ? ".bss" : ".relro_padding");
 }
 
 void runLld(const std::vector<std::string>& arguments) {
@@ -93,16 +93,19 @@ void runLld(const std::vector<std::string>& arguments) {
 }  // namespace
 
 std::string linkLibrary(const std::vector<std::string>& objects, ir::Architecture architecture,
-                        const std::vector<std::string>& entryNames, bool hasGpu,
+                        const std::vector<std::string>& entryNames, bool hasVariables,
                         const Staging& staging) {
   std::vector<std::string> arguments = {
       "ld.lld",
       "-shared",
       "--threads=1",
-      "--script=" + staging.write("weights.ld", weightsLastScript(hasGpu)),
+      "--script=" + staging.write("weights.ld", weightsLastScript(hasVariables)),
       "--no-undefined",
       "--as-needed",
       "--gc-sections",
+      "--icf=safe",
+      "--hash-style=gnu",
+      "-O2",
       "--eh-frame-hdr",
       "--fatal-warnings",
       // Nothing is bound during a run, and all that is not code ends up read-only.

@@ -13,7 +13,7 @@ namespace onnx2so::codegen {
 /// weights. LLD runs in this process against stand-ins for glibc, so no toolchain is needed, for
 /// any architecture. It reads from `staging`, and writes no file.
 std::string linkLibrary(const std::vector<std::string>& objects, ir::Architecture architecture,
-                        const std::vector<std::string>& entryNames, bool hasGpu,
+                        const std::vector<std::string>& entryNames, bool hasVariables,
                         const Staging& staging);
 
 }  // namespace onnx2so::codegen

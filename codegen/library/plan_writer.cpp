@@ -82,17 +82,18 @@ std::string namingNode(const ir::Operation& op, const std::string& message) {
 
 class PlanWriter {
  public:
-  PlanWriter(const ir::Module& module, CompileEngine& engine, Weights& weights, Image& image)
+  PlanWriter(const ir::Module& module, CompileEngine& engine, Stores& shared, Image& image)
       : module_(module),
         memory_(*module.memory),
         engine_(engine),
-        weights_(weights),
+        weights_(shared.weights),
+        state_(shared.state),
         image_(image) {}
 
-  runtime::Plan& write(const std::string& name, const std::string& manifest, bool hasGpu) {
-    image_.setString(plan_.name, name);
+  runtime::Plan& write(const LibraryEntry& entry, const std::string& manifest, bool hasGpu) {
+    image_.setString(plan_.name, entry.name);
+    writeMetadata(entry.metadata);
     image_.setString(plan_.manifest, manifest);
-    image_.setSymbol(plan_.weightBase, kWeightsSymbol);
     plan_.heapSlots = memory_.heapBlocks;
     for (int block = 0; block < memory_.heapBlocks; ++block) slotOf({Place::Kind::Heap, block});
     plan_.hostSlots = memory_.hostBlocks;
@@ -105,6 +106,7 @@ class PlanWriter {
     writeRegion(module_.main->body, memory_.outputs);
     writeOutputs(signature);
     writeModelPorts(signature);
+    writeState(signature);
     writeStringPorts(signature);
 
     plan_.slotCount = std::ssize(slots_);
@@ -126,6 +128,22 @@ class PlanWriter {
     return memory_.places[tensor->id].front();
   }
   runtime::DimId bytesOf(ir::Value tensor) { return dims_[tensor->tensorType().storedBytes()]; }
+
+  void writeMetadata(const ir::Metadata& source) {
+    onnx2so_metadata& metadata = plan_.metadata;
+    metadata.struct_size = sizeof metadata;
+    metadata.version = source.version;
+    image_.setString(metadata.description, source.description);
+    image_.setString(metadata.producer, source.producer);
+    image_.setString(metadata.domain, source.domain);
+    image_.setString(metadata.graph_name, source.graphName);
+    image_.setString(metadata.graph_description, source.graphDescription);
+    metadata.count = source.properties.size();
+    for (const auto& [key, value] : source.properties) {
+      image_.setString(image_.append(metadata.keys), key);
+      image_.setString(image_.append(metadata.values), value);
+    }
+  }
 
   void writeInputs(const Signature& signature) {
     for (const auto& [index, input, axis, sizesState] : signature.symbols) {
@@ -150,15 +168,16 @@ class PlanWriter {
   }
 
   void writePort(runtime::Port& port, const Signature::Port& source, Place place) {
-    ONNX2SO_CHECK(source.growsAlong ? place.kind == Place::Kind::Input
-                                    : source.type.layout.isRowMajor());
+    ONNX2SO_CHECK(source.growsAlong || source.type.layout.isRowMajor());
     port.slot = slotOf(place);
     port.bytes = dims_[source.type.storedBytes()];
     for (const ir::Index size : source.type.shape) {
       image_.append(port.shape) = dims_.changesDuringRun(size) ? runtime::kNoDim : dims_[size];
       if (source.dependsOnData) image_.append(port.finalShape) = dims_[size];
     }
-    writeInfo(port.info, ONNX2SO_KIND_TENSOR, source.name, source.type);
+    std::vector<std::string> names;
+    for (const ir::Index size : source.type.shape) names.push_back(sizeNames_.of(size));
+    writeInfo(image_, port.info, ONNX2SO_KIND_TENSOR, source.name, source.type, names);
   }
 
   void writeModelPorts(const Signature& signature) {
@@ -173,10 +192,19 @@ class PlanWriter {
     plan_.defaultCount = std::ranges::count_if(signature.inputs, &Signature::Port::hasDefault);
     for (const size_t first : modelPortsIn(signature.outputs))
       writeModelPort(plan_.modelOutputs, signature.outputs[first], first);
-    for (size_t first = 0; first < signature.inputs.size(); ++first) {
-      if (signature.inputs[first].isState)
-        writeModelPort(plan_.state, signature.inputs[first], first);
+  }
+
+  void writeState(const Signature& signature) {
+    for (int which = 0; which < std::ssize(stateOf(module_)); ++which) {
+      runtime::StateUse& use = image_.append(plan_.state) = state_.add(module_, signature, which);
+      const auto [parameter, result] = placeOfState(module_, which);
+      const ir::Value update = module_.main->body.results[result];
+      if (!update->is<ir::Update>()) continue;
+      use.undo = slotOf({Place::Kind::Undo, parameter});
+      use.undoBytes = dims_[update->operands[1]->tensorType().storedBytes() +
+                            update->operands[2]->tensorType().storedBytes()];
     }
+    computePending({});
   }
 
   void writeStringPorts(const Signature& signature) {
@@ -206,33 +234,12 @@ class PlanWriter {
     runtime::ModelPort& port = image_.append(table);
     port.first = static_cast<int64_t>(first);
     port.elementBytes = byteSize(source.type.element);
-    port.growthAxis = source.growsAlong.value_or(runtime::kNoAxis);
-    port.isSeed = source.isSeed;
     writeInfo(
-        port.info, publicKind(source), source.name,
-        {source.type.element, source.container ? source.container->itemShape : source.type.shape});
+        image_, port.info, publicKind(source), source.name,
+        {source.type.element, source.container ? source.container->itemShape : source.type.shape},
+        source.dimNames);
     return port;
   }
-
-  void writeInfo(onnx2so_tensor_info& info, int32_t kind, const std::string& name,
-                 const ir::TensorType& type) {
-    info.struct_size = sizeof info;
-    info.kind = kind;
-    info.type = publicType(type.element).number;
-    info.rank = type.rank();
-    image_.setString(info.name, name);
-    for (const ir::Index size : type.shape) {
-      const auto [low, high] = size.bounds();
-      // A formula's bound may come from no more than the limit on all dimensions.
-      const bool bounded = size.isConstant() || std::ranges::all_of(size.variables(), isBounded);
-      image_.append(info.shape) = size.constant().value_or(-1);
-      image_.setString(image_.append(info.dim_names), size.isConstant() ? "" : sizeNames_.of(size));
-      image_.append(info.min_shape) = std::max<int64_t>(low, 0);
-      image_.append(info.max_shape) = bounded ? high : INT64_MAX;
-    }
-  }
-
-  static bool isBounded(const ir::Atom* symbol) { return symbol->bounds.high < ir::kMaxDimension; }
 
   void writeArena() {
     for (int i = 0; const auto& [bytes, below] : memory_.buffers) {
@@ -261,6 +268,7 @@ class PlanWriter {
                 writeBinding(*op, bind.symbol, slotOf(placeOf(op->operands[0])), runtime::kNoDim);
               },
               [&](const ir::Concat&) { writeAppend(*op); },
+              [&](const ir::Update& update) { writeUpdate(*op, update); },
               [&](const ir::If& branch) { writeIf(*op, branch); },
               [&](const ir::Loop& loop) { writeLoop(*op, loop); },
               [](const ir::Tuple&) {},
@@ -359,6 +367,28 @@ class PlanWriter {
       }
       offset = offset + bytes;
     }
+  }
+
+  /// Only those of state are no kernels.
+  void writeUpdate(const ir::Operation& op, const ir::Update& update) {
+    const Place cache = placeOf(&op);
+    const ir::TensorType& fresh = op.operands[1]->tensorType();
+    ir::Shape item = fresh.shape;
+    item[0] = byteSize(fresh.element);
+    item[update.axis] = 1;
+    image_.append(plan_.updates) = {
+        .cache = slotOf(cache),
+        .fresh = slotOf(placeOf(op.operands[1])),
+        .starts = slotOf(placeOf(op.operands[2])),
+        .undo = slotOf({Place::Kind::Undo, cache.index}),
+        .before = dims_[op.operands[0]->tensorType().shape[update.axis]],
+        .after = dims_[update.size],
+        .rows = dims_[fresh.shape[0]],
+        .tokens = dims_[fresh.shape[update.axis]],
+        .itemBytes = dims_[product(item)],
+        .wraps = update.wraps ? 1 : 0};
+    addStep(StepKind::Update, plan_.updates.size - 1,
+            {"update", originsOf(op), 0, 2 * fresh.storedBytes()});
   }
 
   /// A check that every run reaches is made once, when the shapes change.
@@ -482,7 +512,7 @@ class PlanWriter {
 
   void moveTo(Place destination, ir::Value tensor) {
     if (placeOf(tensor) == destination) return;
-    ONNX2SO_CHECK(tensor->tensorType().layout.isRowMajor());
+    ONNX2SO_CHECK(tensor->tensorType().layout.isRowMajor() || !stateOf(module_).empty());
     writeCopy(destination, tensor, "copy");
   }
 
@@ -532,6 +562,7 @@ class PlanWriter {
   const ir::MemoryPlan& memory_;
   CompileEngine& engine_;
   Weights& weights_;
+  StateTable& state_;
   Image& image_;
   runtime::Plan& plan_ = image_.root<runtime::Plan>();
   bool hasGpu_ = false, isWaveBegun_ = false;
@@ -541,10 +572,10 @@ class PlanWriter {
 
 }  // namespace
 
-runtime::Plan& writePlan(const std::string& name, const OptimizedModel& model, bool hasGpu,
-                         CompileEngine& engine, Weights& weights, Image& image) {
+runtime::Plan& writePlan(const LibraryEntry& entry, const OptimizedModel& model, bool hasGpu,
+                         CompileEngine& engine, Stores& shared, Image& image) {
   ONNX2SO_CHECK(model.module.memory != nullptr);
-  return PlanWriter(model.module, engine, weights, image).write(name, model.manifest, hasGpu);
+  return PlanWriter(model.module, engine, shared, image).write(entry, model.manifest, hasGpu);
 }
 
 }  // namespace onnx2so::codegen

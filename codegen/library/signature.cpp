@@ -5,7 +5,6 @@
 
 #include "ir/error.h"
 #include "ir/model/namesakes.h"
-#include "ir/model/seed.h"
 #include "ir/symbols.h"
 
 namespace onnx2so::codegen {
@@ -64,13 +63,12 @@ Signature signatureOf(const ir::Module& module) {
     Signature::Port &input = signature.inputs[parameter], &output = signature.outputs[result];
     input.isState = output.isState = true;
     input.growsAlong = output.growsAlong = state.growsAlong;
-    if (!state.growsAlong) continue;
+    if (!state.growsAlong || !body.results[result]->is<ir::Concat>()) continue;
     forEachSymbol(output.type, [&](ir::Index symbol) {
-      std::ranges::find(signature.symbols, symbol, &Signature::Symbol::index)->sizesState = true;
+      const auto found = std::ranges::find(signature.symbols, symbol, &Signature::Symbol::index);
+      if (found != signature.symbols.end()) found->sizesState = true;
     });
   }
-  if (const std::optional<int> seed = seedParameterOf(module))
-    signature.inputs[*seed].isSeed = true;
   return signature;
 }
 
@@ -86,6 +84,28 @@ int32_t publicKind(const Signature::Port& port) {
   if (port.container == nullptr) return ONNX2SO_KIND_TENSOR;
   if (!port.container->isOptional) return ONNX2SO_KIND_SEQUENCE;
   return port.container->isSequence ? ONNX2SO_KIND_OPTIONAL_SEQUENCE : ONNX2SO_KIND_OPTIONAL_TENSOR;
+}
+
+void writeInfo(Image& image, onnx2so_tensor_info& info, int32_t kind, const std::string& name,
+               const ir::TensorType& type, std::span<const std::string> dimNames) {
+  const auto isBounded = [](const ir::Atom* symbol) {
+    return symbol->bounds.high < ir::kMaxDimension;
+  };
+  info.struct_size = sizeof info;
+  info.kind = kind;
+  info.type = publicType(type.element).number;
+  info.rank = type.rank();
+  image.setString(info.name, name);
+  for (size_t axis = 0; const ir::Index size : type.shape) {
+    const auto [low, high] = size.bounds();
+    // A formula's bound may come from no more than the limit on all dimensions.
+    const bool bounded = size.isConstant() || std::ranges::all_of(size.variables(), isBounded);
+    image.append(info.shape) = size.constant().value_or(-1);
+    image.setString(image.append(info.dim_names), size.isConstant() ? "" : dimNames[axis]);
+    image.append(info.min_shape) = std::max<int64_t>(low, 0);
+    image.append(info.max_shape) = bounded ? high : INT64_MAX;
+    ++axis;
+  }
 }
 
 PublicType publicType(const Signature::Port& port) {

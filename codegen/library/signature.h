@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "codegen/library/image.h"
 #include "ir/model/interface.h"
 #include "ir/model/size_names.h"
 #include "runtime/onnx2so.h"
@@ -31,9 +32,8 @@ struct Signature {
     bool isPool = false;
     /// Whether the context keeps it, so that it is no input or output of the model.
     bool isState = false;
-    /// Whether it is the input that "ir/model/seed.h" describes.
-    bool isSeed = false;
-    /// For state that grows in place, the axis. It is the only port that may not be row-major.
+    /// For state that is stored with its positions outermost, their axis. No other port may be
+    /// anything but row-major.
     std::optional<int> growsAlong{};
 
     bool hasDefault() const { return container != nullptr && container->hasDefault; }
@@ -43,7 +43,7 @@ struct Signature {
     ir::Index index;
     int input;
     int axis;
-    /// Whether the shape of some state that grows depends on it.
+    /// Whether the shape of some state that a concat adds to depends on it.
     bool sizesState = false;
   };
 
@@ -63,6 +63,10 @@ std::vector<size_t> modelPortsIn(std::span<const Signature::Port> ports);
 
 /// The C API's number for what a port is.
 int32_t publicKind(const Signature::Port& port);
+
+/// Describes a tensor or an item, of whose sizes `dimNames` has the names.
+void writeInfo(Image& image, onnx2so_tensor_info& info, int32_t kind, const std::string& name,
+               const ir::TensorType& type, std::span<const std::string> dimNames);
 
 struct PublicType {
   onnx2so_type number;

@@ -21,21 +21,6 @@ namespace {
 /// by which they grow the store. So doubling the store must gain 30%.
 constexpr double kLeastGain = 0.05, kGrowthForAsMuchAgain = 0.2;
 
-std::string planSymbol(size_t entry, size_t version) {
-  return fmt::format("onnx2so_plan{}_{}", entry, version);
-}
-
-DataObject writeEntries(size_t count) {
-  Image image;
-  auto& library = image.root<runtime::Library>();
-  for (size_t k = 0; k < count; ++k) {
-    runtime::Entry& entry = image.append(library.entries);
-    image.setSymbol(entry.plan, planSymbol(k, 0));
-    image.setSymbol(entry.api, fmt::format("onnx2so_entry{}", k));
-  }
-  return image.toObject("onnx2so_library");
-}
-
 void writeRequirements(const ir::Target& cpu, std::span<const CpuFeature> features, Image& image,
                        runtime::Plan& plan) {
   for (const CpuFeature& feature : features) {
@@ -52,15 +37,15 @@ void writeRequirements(const ir::Target& cpu, std::span<const CpuFeature> featur
 class VersionWriter {
  public:
   VersionWriter(std::span<const LibraryEntry> entries, const LibraryOptions& options,
-                Weights& weights)
+                Stores& shared)
       : entries_(entries),
         options_(options),
-        weights_(weights),
+        shared_(shared),
+        weights_(shared.weights),
         waiting_(options.cpus),
         models_(entries.size()) {}
 
   Versions write() {
-    versions_.data.push_back(writeEntries(entries_.size()));
     while (!waiting_.empty()) {
       const ir::Target next = waiting_.front();
       waiting_.erase(waiting_.begin());
@@ -106,7 +91,7 @@ class VersionWriter {
     std::vector<runtime::Plan*> plans;
     for (size_t entry = 0; entry < entries_.size(); ++entry) {
       const OptimizedModel& model = modelFor(entry, cpu);
-      plans.push_back(&writePlan(entries_[entry].name, model, !cpu.gpus.empty(), engine, weights_,
+      plans.push_back(&writePlan(entries_[entry], model, !cpu.gpus.empty(), engine, shared_,
                                  images.emplace_back()));
       if (version == 0 && options_.onWarning)
         std::ranges::for_each(RunEstimate(model, engine).slowKernels(), options_.onWarning);
@@ -126,7 +111,9 @@ class VersionWriter {
     }
 
     if (version != 0 || cpu.gpus.empty()) return;
-    const bool copies = std::ranges::any_of(plans, &runtime::Plan::copiesByKernels);
+    const bool copies = std::ranges::any_of(plans, [](const runtime::Plan* plan) {
+      return plan->copiesByKernels() || plan->updates.size != 0;
+    });
     versions_.data.push_back(writeGpuCode(
         engine.emitForGpu(), copies ? cuda::chipsFor(cpu.gpus) : std::vector<cuda::Chip>(),
         weights_.bytes()));
@@ -150,6 +137,7 @@ class VersionWriter {
 
   std::span<const LibraryEntry> entries_;
   const LibraryOptions& options_;
+  Stores& shared_;
   Weights& weights_;
   std::vector<ir::Target> waiting_;
   /// By entry, the modules whose weights are in the store.
@@ -159,9 +147,13 @@ class VersionWriter {
 
 }  // namespace
 
+std::string planSymbol(size_t entry, size_t version) {
+  return fmt::format("onnx2so_plan{}_{}", entry, version);
+}
+
 Versions compileVersions(std::span<const LibraryEntry> entries, const LibraryOptions& options,
-                         Weights& weights) {
-  return VersionWriter(entries, options, weights).write();
+                         Stores& shared) {
+  return VersionWriter(entries, options, shared).write();
 }
 
 }  // namespace onnx2so::codegen

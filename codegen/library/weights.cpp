@@ -2,7 +2,6 @@
 
 #include <llvm/Support/xxhash.h>
 
-#include "codegen/library/elf_object.h"
 #include "runtime/support.h"
 
 namespace onnx2so::codegen {
@@ -31,7 +30,12 @@ int64_t Weights::bytesToAdd(const ir::Function& function) const {
   return trial.bytes_ - bytes_;
 }
 
-void Weights::write(std::ostream& out) const {
+void Weights::write(std::ostream& out, Digest* digest) const {
+  static constexpr std::byte kPadding[runtime::kAlignment]{};
+  const auto put = [&](std::span<const std::byte> bytes) {
+    out.write(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
+    if (digest != nullptr) digest->add(bytes);
+  };
   std::vector<std::byte> packed;
   for (const Entry& entry : entries_) {
     if (!out) return;
@@ -41,8 +45,8 @@ void Weights::write(std::ostream& out) const {
       ir::writeStored(entry.array, entry.type, packed);
       stored = packed;
     }
-    out.write(reinterpret_cast<const char*>(stored.data()), std::ssize(stored));
-    padTo(out, runtime::kAlignment);
+    put(stored);
+    put(std::span(kPadding).first(-stored.size() % runtime::kAlignment));
   }
 }
 

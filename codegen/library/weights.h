@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "codegen/llvm/digest.h"
 #include "ir/operation.h"
 
 namespace onnx2so::codegen {
@@ -21,8 +22,8 @@ class Weights {
   /// How much that would grow by the constants of `function`.
   int64_t bytesToAdd(const ir::Function& function) const;
 
-  /// Packs one constant at a time. `out` must be at a multiple of runtime::kAlignment.
-  void write(std::ostream& out) const;
+  /// Packs one constant at a time. `digest`, unless it is null, is given the same bytes.
+  void write(std::ostream& out, Digest* digest = nullptr) const;
 
  private:
   struct Entry {

@@ -19,6 +19,7 @@ namespace {
 constexpr Option kSecondsOption{"seconds", "S", "measure for about this long (default: 2)"};
 
 constexpr Option kOptions[] = {
+    kEntryOption,
     kThreadsOption,
     kSecondsOption,
     {"runs", "N", "measure this many runs instead"},
@@ -107,9 +108,11 @@ struct Workload {
 };
 
 /// State is invented only if --dim sizes a dimension of it that no input has, as a cache's length.
-Workload inventWorkload(const Arguments& arguments, const Signature& signature,
+Workload inventWorkload(const Arguments& arguments, const Library& library,
                         const std::optional<ImportedModel>& model) {
+  const Signature signature = exposedSignatureOf(library);
   InputHints hints = inputHints(arguments, signature.inputs);
+  addSelector(library, hints);
   const auto needsWords = [&](const Port& input) {
     return input.holdsStrings && !hints.values.contains(input.name);
   };
@@ -155,9 +158,16 @@ std::optional<ImportedModel> modelOf(const Arguments& arguments, const Library& 
 }
 
 void addOnnxruntime(Report& report, const ImportedModel& model, const Workload& workload,
-                    int threads, const Effort& effort) {
-  const ort::Executor engine(model, threads, /*optimises=*/true);
-  ort::Call call = engine.callWith(workload.inputs, workload.state);
+                    const Context& context, const Effort& effort) {
+  const ort::Executor engine(model, context.threads(), /*optimises=*/true);
+  // The library's list of state may be longer than the model's.
+  const std::vector<Port> own = signatureOf(model.module).state;
+  std::map<size_t, ir::Array> state;
+  for (const auto& [index, value] : workload.state)
+    state.emplace(
+        std::ranges::find(own, context.library().state()[index]->name, &Port::name) - own.begin(),
+        value);
+  ort::Call call = engine.callWith(workload.inputs, state);
   const Distribution latency = measureLatency([] {}, [&] { call.run(); }, effort);
   Json& json =
       report.json["onnxruntime"] = {{"version", ort::version()}, {"runs", latency.count()}};
@@ -171,21 +181,21 @@ ExitStatus run(const Arguments& arguments) {
   if (!isLibrary(model) && std::filesystem::exists(model))
     throw UsageError(fmt::format("bench takes a library; make one with 'onnx2so {}'", model));
   const Effort effort = effortOf(arguments);
-  const Library library(model);
-  const Signature signature = signatureOf(library);
+  const Library library = chosenEntry(arguments, Library(model));
+  const Signature signature = exposedSignatureOf(library);
   const std::optional<ImportedModel> source = modelOf(arguments, library);
   const bool races = isAgainstOnnxruntime(arguments);
   const std::optional<std::string> dataSet = arguments.value("data");
   if (dataSet) arguments.refuse(std::span(kInputOptions).subspan(1), "with --data");
   const Workload workload = dataSet ? Workload{readInputs(*dataSet, signature)}
-                                    : inventWorkload(arguments, signature, source);
+                                    : inventWorkload(arguments, library, source);
   Context context(library, threadCount(arguments));
   LibraryCall call(context, workload.inputs, workload.state);
 
   Report report("bench", model);
   addInputs(report, signature.inputs, workload.inputs);
   addLatency(report, call, measureLatency(call, effort));
-  if (races) addOnnxruntime(report, *source, workload, context.threads(), effort);
+  if (races) addOnnxruntime(report, *source, workload, context, effort);
   addMemory(report, call);
   if (arguments.has("profile") || arguments.has("trace")) {
     const Profile profile = measureSteps(call, effort);

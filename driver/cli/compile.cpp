@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "codegen/library/library.h"
@@ -57,7 +58,8 @@ std::vector<std::string> stagesToPrint(const Arguments& arguments, const Compile
 
 void writeListing(const Arguments& arguments, const fs::path& model,
                   const CompileOptions& options) {
-  arguments.refuse({&usageOf("name"), 1}, "with --emit");
+  arguments.refuse(std::array{usageOf("name"), usageOf("external-weights")}, "with --emit");
+  if (arguments.operands().size() > 1) throw UsageError("--emit takes one model");
   const std::string text = emit(model, listingOf(arguments), options);
   if (const std::optional<std::string> file = arguments.value("output")) {
     refuseToOverwrite(model, *file);
@@ -124,8 +126,18 @@ std::string describe(std::span<const codegen::ServedCpus> variants) {
   return text;
 }
 
-void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOptions options) {
-  const fs::path library = arguments.value("output").value_or(model.stem().string() + ".so");
+/// Several are named after their files.
+std::vector<NamedModel> modelsOf(const Arguments& arguments) {
+  std::vector<NamedModel> models;
+  for (const fs::path file : arguments.operands())
+    models.push_back({arguments.operands().size() > 1 ? file.stem().string() : "", file});
+  return models;
+}
+
+void writeLibrary(const Arguments& arguments, CompileOptions options) {
+  const std::vector<NamedModel> models = modelsOf(arguments);
+  const fs::path library = arguments.value("output").value_or(
+      fs::path(arguments.operands().front()).stem().string() + ".so");
   std::string description, choice;
   {
     const StatusLine status(isatty(STDERR_FILENO) != 0 && !arguments.has("print-after"));
@@ -138,17 +150,23 @@ void writeLibrary(const Arguments& arguments, const fs::path& model, CompileOpti
         refuseToReplaceOthers(library, OwnFile::Library);
       next(stage, module, seconds);
       status.show(module.memory ? "generating code" : "optimising");
-      if (module.memory) description = describe(module);
+      if (module.memory && models.size() == 1) description = describe(module);
     };
-    const std::vector<codegen::ServedCpus> served = compile(model, library, options);
+    const std::vector<codegen::ServedCpus> served = compile(models, library, options);
     description += describe(served) + choice;
   }
-  fmt::print("wrote {} ({}) and {}\n", printable(library.string()),
-             sizeText(fs::file_size(library)), printable(headerPath(library).string()));
+  const auto withSize = [](const fs::path& file) {
+    return fmt::format("{} ({})", printable(file.string()), sizeText(fs::file_size(file)));
+  };
+  fmt::print("wrote {}{} and {}\n", withSize(library),
+             options.hasExternalWeights ? ", " + withSize(codegen::weightsPath(library)) : "",
+             printable(headerPath(library).string()));
   const std::string name =
       options.name.empty() ? codegen::libraryNameFrom(library.stem()) : options.name;
-  fmt::print("{0}From C, call {1}_create and {1}_run; from Python, onnx2so.load.\n", description,
-             name);
+  std::vector<std::string> runs;
+  for (const NamedModel& model : models) runs.push_back(entryPrefix(name, model.name) + "_run");
+  fmt::print("{}From C, call {}_create and {}; from Python, onnx2so.load.\n", description,
+             entryPrefix(name, models.front().name), fmt::join(runs, ", "));
 }
 
 ExitStatus run(const Arguments& arguments) {
@@ -168,7 +186,7 @@ ExitStatus run(const Arguments& arguments) {
   if (arguments.has("emit")) {
     writeListing(arguments, model, options);
   } else {
-    writeLibrary(arguments, model, options);
+    writeLibrary(arguments, options);
   }
   times.add({durationText(total), "total"});
   if (arguments.has("time-passes")) fmt::print(stderr, "{}", times.text());
@@ -180,12 +198,13 @@ ExitStatus run(const Arguments& arguments) {
 Command compileCommand() {
   return {
       .name = "compile",
-      .operands = "MODEL.onnx",
-      .mostOperands = 1,
+      .operands = "MODEL.onnx...",
+      .mostOperands = SIZE_MAX,
       .summary = "Compile a model into a shared library and a C header",
       .examples =
           "  onnx2so model.onnx\n"
-          "  onnx2so bert.onnx -o lib/bert.so --dim batch=1 --dim seq=1..512 --cpu x86-64-v3\n",
+          "  onnx2so bert.onnx -o lib/bert.so --dim batch=1 --dim seq=1..512 --cpu x86-64-v3\n"
+          "  onnx2so encoder.onnx decoder.onnx -o whisper.so --state auto\n",
       .options = {{"Output", kOutputOptions, Section::Output},
                   kCodeGroup,
                   kBoundGroup,

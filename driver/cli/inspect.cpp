@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Option kOptions[] = {kJsonOption};
+constexpr Option kOptions[] = {kEntryOption, kJsonOption};
 
 void addOperators(Report& report, const frontend::ModelSummary& summary) {
   report.json["producer"] = summary.producer;
@@ -186,8 +186,32 @@ void addMemory(Report& report, uintmax_t libraryBytes, std::optional<size_t> wor
   report.text += "Memory\n" + table.text();
 }
 
-void addLibrary(Report& report, const fs::path& file, const Arguments* sizes) {
-  const Library library(file);
+void addEntries(Report& report, const Library& library) {
+  const std::vector<Library> entries = library.entries();
+  if (entries.size() == 1) return;
+  Table table("<<");
+  for (const Library& entry : entries) {
+    report.json["entries"].push_back(entryNameOf(entry));
+    table.add({entryNameOf(entry), &entry.api() == &library.api() ? "described below" : ""});
+  }
+  report.text += fmt::format("Entries\n{}\n", table.text());
+}
+
+void addMetadata(Report& report, const Library& library) {
+  if (library.api().abi_version < 6) return;
+  const onnx2so_metadata& metadata = *library.api().metadata();
+  Json& json = report.json["metadata"] = {{"version", metadata.version},
+                                          {"description", metadata.description},
+                                          {"properties", Json::object()}};
+  for (size_t k = 0; k < metadata.count; ++k)
+    json["properties"][metadata.keys[k]] = metadata.values[k];
+}
+
+void addLibrary(Report& report, const fs::path& file, const Arguments& arguments,
+                const Arguments* sizes) {
+  const Library library = chosenEntry(arguments, Library(file));
+  addEntries(report, library);
+  addMetadata(report, library);
   const Signature signature = signatureOf(library);
   addPorts(report, "inputs", "Inputs", signature.inputs);
   addPorts(report, "outputs", "Outputs", signature.outputs);
@@ -198,8 +222,10 @@ void addLibrary(Report& report, const fs::path& file, const Arguments* sizes) {
   addManifest(report, library);
   addOffloading(report);
 
-  const SampleInputs samples = sampleInputs(
-      signature.inputs, sizes != nullptr ? inputHints(*sizes, signature.inputs) : InputHints(), 0);
+  const std::vector<Port> inputs = exposedSignatureOf(library).inputs;
+  InputHints hints = sizes != nullptr ? inputHints(*sizes, inputs) : InputHints();
+  addSelector(library, hints);
+  const SampleInputs samples = sampleInputs(inputs, hints, 0);
   std::optional<Context> context;
   std::optional<size_t> workspaceBytes;
   std::string whyUnknown = "depends on the dynamic dimensions; size them with --dim";
@@ -219,7 +245,7 @@ void addModel(Report& report, const fs::path& model, const Arguments& arguments)
   addOperators(report, summary);
   try {
     const TemporaryLibrary library(model, compileOptions(arguments));
-    addLibrary(report, library.path(), nullptr);
+    addLibrary(report, library.path(), arguments, nullptr);
   } catch (const CompileError& error) {
     addDeclarations(report, "declared_inputs", "Declared inputs", summary.inputs);
     addDeclarations(report, "declared_outputs", "Declared outputs", summary.outputs);
@@ -235,7 +261,7 @@ ExitStatus run(const Arguments& arguments) {
   if (isLibrary(model)) {
     arguments.refuse(kCodeGroup.options(), "on a compiled library");
     arguments.refuse(kGraphGroup.options(), "on a compiled library");
-    addLibrary(report, model, &arguments);
+    addLibrary(report, model, arguments, &arguments);
   } else {
     addModel(report, model, arguments);
   }

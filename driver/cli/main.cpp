@@ -48,12 +48,15 @@ ExitStatus fail(ExitStatus status, const std::string& message) {
 ExitStatus runOnModel(const Command& command, const Arguments& arguments) {
   const std::vector<std::string>& operands = arguments.operands();
   if (operands.empty()) throw UsageError("no model is given");
-  if (operands.size() > command.mostOperands) {
+  // Without a name for their library, several models are more likely a mistyped command.
+  const bool lacksName = std::string_view(command.name) == "compile" && !arguments.has("output");
+  const size_t most = lacksName ? 1 : command.mostOperands;
+  if (operands.size() > most) {
     std::vector<std::string_view> names;
     for (const Command& other : commands()) names.emplace_back(other.name);
-    throw UsageError(fmt::format("unexpected '{}' after '{}'{}", operands[command.mostOperands],
-                                 operands[command.mostOperands - 1],
-                                 didYouMean(operands.front(), names)));
+    const std::string hint = didYouMean(operands.front(), names);
+    throw UsageError(fmt::format("unexpected '{}' after '{}'{}", operands[most], operands[most - 1],
+                                 hint.empty() && lacksName ? "; several models need -o" : hint));
   }
 
   const auto failed = [&](const CompileError& error) {

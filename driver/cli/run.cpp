@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "driver/cli/command.h"
 #include "driver/cli/report.h"
@@ -22,6 +23,7 @@ constexpr Option kOptions[] = {
     kInputOption,
     {"output,o", "FOLDER", "write the outputs there as output_0.npy, output_1.npy..."},
     kFormatOption,
+    kEntryOption,
     kThreadsOption,
     kSeedOption,
     kJsonOption,
@@ -37,9 +39,10 @@ std::unique_ptr<Executor> makeExecutor(const fs::path& model, const Arguments& a
     arguments.refuse(kShapeGroup.options(), "on a compiled library");
     arguments.refuse(kGraphGroup.options(), "on a compiled library");
     arguments.refuse(interpreterOptions(), "on a compiled library");
-    return libraryExecutor(Library(model), threadCount(arguments), givenSeed(arguments));
+    return libraryExecutor(chosenEntry(arguments, Library(model)), threadCount(arguments),
+                           givenSeed(arguments));
   }
-  arguments.refuse({&kThreadsOption, 1}, "on the interpreter");
+  arguments.refuse(std::array{kThreadsOption, kEntryOption}, "on the interpreter");
   return interpreterExecutor(frontend::importModel(model, importOptions(arguments)),
                              evaluatorForTarget(arguments), givenSeed(arguments));
 }

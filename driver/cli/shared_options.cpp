@@ -1,14 +1,16 @@
 #include "driver/cli/shared_options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "codegen/jit/jit_evaluator.h"
 #include "driver/error.h"
 #include "driver/gpu_choice.h"
+#include "driver/manifest.h"
 #include "driver/tensors/inline_values.h"
 #include "driver/tensors/tensor_files.h"
 
@@ -109,6 +111,32 @@ std::shared_ptr<const ir::Evaluator> evaluatorForTarget(const Arguments& argumen
   if (choice.gpus.empty()) return chosenEvaluator(arguments);
   arguments.refuse({&kNoJitOption, 1}, "on a GPU");
   return std::make_shared<const codegen::JitEvaluator>(choice.precision);
+}
+
+std::string entryNameOf(const Library& entry) {
+  const auto build = nlohmann::json::parse(entry.api().manifest(), nullptr, false);
+  return build.is_object() ? build.value("entry", entry.api().name()) : entry.api().name();
+}
+
+Library chosenEntry(const Arguments& arguments, const Library& usual) {
+  const std::optional<std::string> wanted = arguments.value("entry");
+  if (!wanted) return usual;
+  std::vector<std::string> names;
+  for (const Library& entry : usual.entries()) {
+    if (names.emplace_back(entryNameOf(entry)) == *wanted) return entry;
+  }
+  throw UsageError(
+      fmt::format("the library has no entry '{}'; it has {}", *wanted, fmt::join(names, ", ")));
+}
+
+void addSelector(const Library& entry, InputHints& hints) {
+  const std::optional<frontend::EntryRole> role = roleInManifest(entry.api().manifest());
+  if (!role || !role->usesCache) return;
+  const std::vector<Port> inputs = signatureOf(entry).inputs;
+  const std::vector<int64_t> dims(inputs[findInput(inputs, frontend::kCacheSelector)].dims.size(),
+                                  1);
+  hints.values.emplace(frontend::kCacheSelector,
+                       ir::Array(ir::DType::Bool, dims, std::vector{std::byte{*role->usesCache}}));
 }
 
 bool isLibrary(const std::filesystem::path& model) {

@@ -33,6 +33,8 @@ inline constexpr Option kThreadsOption{"threads", "N",
 inline constexpr Option kSeedOption{"seed", "N", "the seed of random operators that have none"};
 inline constexpr Option kNoJitOption{
     "no-jit", nullptr, "interpret without generated code: slow, but independent of it"};
+inline constexpr Option kEntryOption{"entry", "NAME",
+                                     "which of a library's models (default: the first)"};
 inline constexpr Option kJsonOption{"json", nullptr, "print the report as JSON"};
 
 /// From those of the table of options that the subcommand takes.
@@ -57,6 +59,13 @@ std::optional<uint64_t> givenSeed(const Arguments& arguments);
 std::shared_ptr<const ir::Evaluator> chosenEvaluator(const Arguments& arguments);
 /// From that, --target and --precision.
 std::shared_ptr<const ir::Evaluator> evaluatorForTarget(const Arguments& arguments);
+
+/// From kEntryOption, or else `usual`.
+Library chosenEntry(const Arguments& arguments, const Library& usual);
+/// The name that kEntryOption knows it by.
+std::string entryNameOf(const Library& entry);
+/// Gives the selector of a merged decoder, unless `hints` have it, the value that leads to `entry`.
+void addSelector(const Library& entry, InputHints& hints);
 
 /// Whether the model's file is meant as a compiled library and not as ONNX.
 bool isLibrary(const std::filesystem::path& model);

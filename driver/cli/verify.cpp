@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "driver/cli/command.h"
 #include "driver/cli/comparison_options.h"
 #include "driver/cli/shared_options.h"
@@ -16,6 +18,7 @@ constexpr Option kOptions[] = {
     {"data", "FOLDER", "a data set, or a folder of test_data_set_* (default: beside the model)"},
     kInputOption,
     kSizeOption,
+    {"entry", "NAME", "which of a library's entries (default: the first of this model)"},
     kAgainstOption,
     kThreadsOption,
     kNoJitOption,
@@ -26,12 +29,16 @@ constexpr Option kOptions[] = {
 constexpr int64_t kInventedSize = 3;
 
 Library libraryToVerify(const Arguments& arguments) {
-  if (arguments.operands().size() > 1) {
-    arguments.refuse(kCodeGroup.options(), "on a compiled library");
-    return Library(arguments.operands()[1]);
-  }
   const fs::path model = arguments.operands().front();
-  return Library(TemporaryLibrary(model, compileOptions(arguments)).path());
+  if (arguments.operands().size() == 1)
+    return chosenEntry(arguments,
+                       Library(TemporaryLibrary(model, compileOptions(arguments)).path()));
+  arguments.refuse(kCodeGroup.options(), "on a compiled library");
+  const std::vector<Library> entries = Library(arguments.operands()[1]).entries();
+  const auto own = std::ranges::find_if(entries, [&](const Library& entry) {
+    return entries.size() == 1 || isCompiledFrom(entry, model) == true;
+  });
+  return chosenEntry(arguments, own != entries.end() ? *own : entries.front());
 }
 
 /// Empty if the inputs are to be taken from the command line or invented.
@@ -49,13 +56,14 @@ std::vector<fs::path> dataSetsToUse(const Arguments& arguments) {
   return findDataSets(fs::path(arguments.operands().front()).parent_path());
 }
 
-void checkInvented(Verifier& verifier, const Arguments& arguments) {
+void checkInvented(Verifier& verifier, const Library& library, const Arguments& arguments) {
   // The imported model has the sizes that --dim and --shape gave.
   const ir::Module& module = verifier.imported().module;
   const std::vector<Port> ports = signatureOf(module).inputs;
-  const InputHints hints{.values = givenInputs(arguments, ports),
-                         .dims = parseSizes(arguments.values("size")),
-                         .vocabularies = vocabulariesOf(verifier.imported())};
+  InputHints hints{.values = givenInputs(arguments, ports),
+                   .dims = parseSizes(arguments.values("size")),
+                   .vocabularies = vocabulariesOf(verifier.imported())};
+  addSelector(library, hints);
   const InputInventor inventor(module, hints, kInventedSize);
   if (const Sizes guessed = inventor.guessedSizes(0); !guessed.empty()) {
     fmt::print(stderr, "note: starting from {}; choose sizes with --size or -i\n",
@@ -82,7 +90,7 @@ ExitStatus run(const Arguments& arguments) {
   Verifier verifier(library, options);
   try {
     for (const fs::path& dataSet : dataSets) verifier.checkDataSet(dataSet);
-    if (dataSets.empty()) checkInvented(verifier, arguments);
+    if (dataSets.empty()) checkInvented(verifier, library, arguments);
   } catch (CompileError& error) {
     if (isOwnModel == false)
       error.details.emplace_back("note: the library was not compiled from this model");

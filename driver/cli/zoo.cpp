@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "driver/cache.h"
 #include "driver/cli/command.h"
 #include "driver/cli/shared_options.h"
 #include "driver/cli/zoo/convert.h"
@@ -83,20 +84,15 @@ std::optional<Cache> cacheOf(const Arguments& arguments) {
   if (bytes == 0) return std::nullopt;
   if (const std::optional<std::string> folder = arguments.value("cache"))
     return Cache(*folder, bytes);
-  constexpr std::pair<const char*, const char*> kPlaces[] = {
-      {"ONNX2SO_CACHE", "libraries"},
-      {"XDG_CACHE_HOME", "onnx2so/libraries"},
-      {"HOME", ".cache/onnx2so/libraries"}};
-  for (const auto& [variable, rest] : kPlaces) {
-    const char* root = std::getenv(variable);
-    if (root != nullptr && *root != '\0') return Cache(fs::path(root) / rest, bytes);
-  }
+  if (const std::optional<fs::path> root = cacheRoot()) return Cache(*root / "libraries", bytes);
   return std::nullopt;
 }
 
 std::vector<Job> chosenJobs(const Arguments& arguments) {
-  std::vector<Job> all = findJobs(arguments.operands().front(),
-                                  arguments.value("output").value_or(""), flagsIn(arguments));
+  Flags flags = flagsIn(arguments);
+  flags.erase("cache");  // Here it is the zoo's own; only a manifest can ask for a KV cache's type.
+  std::vector<Job> all =
+      findJobs(arguments.operands().front(), arguments.value("output").value_or(""), flags);
   const auto named = [&](const std::string& name) -> Job& {
     const auto job = std::ranges::find(all, name, &Job::name);
     if (job == all.end())

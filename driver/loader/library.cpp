@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 #include <elf.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
@@ -10,6 +10,8 @@
 #include <optional>
 #include <string>
 #include <utility>
+
+#include "runtime/onnx2so.hpp"
 
 namespace onnx2so::driver {
 namespace {
@@ -39,22 +41,14 @@ void checkLoadable(const fs::path& file) {
     throw LoadError(file, "the library is truncated");
 }
 
-/// dlopen hands back whatever it has loaded under the same name, although the file may have been
-/// compiled anew since. So the name spells the file's inode, in separators that change nothing.
-std::string nameOfThisVersion(const fs::path& file, ino_t inode) {
-  const fs::path path = fs::canonical(file);
-  std::string name = path.parent_path().string() + "/";
-  for (; inode != 0; inode /= 2) name += inode % 2 == 1 ? "./" : "/";
-  return name + path.filename().string();
-}
-
 std::shared_ptr<void> openLibrary(const fs::path& file) {
-  struct stat status{};
-  if (stat(file.c_str(), &status) != 0) throw LoadError(file, std::strerror(errno));
+  if (access(file.c_str(), F_OK) != 0) throw LoadError(file, std::strerror(errno));
   checkLoadable(file);
-  void* handle = dlopen(nameOfThisVersion(file, status.st_ino).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw LoadError(file, dlerror());
-  return {handle, dlclose};
+  try {
+    return openPresentFile(file);
+  } catch (const Error& error) {
+    throw LoadError(file, error.what());
+  }
 }
 
 std::vector<const onnx2so_tensor_info*> listTensors(size_t count,
@@ -75,6 +69,12 @@ Library::Library(const fs::path& file) : file_(file), handle_(openLibrary(file))
   const auto entry = reinterpret_cast<onnx2so_entry_fn>(dlsym(handle_.get(), ONNX2SO_ENTRY_SYMBOL));
   if (entry == nullptr) throw LoadError(file, "not a library that onnx2so compiled");
   api_ = entry();
+}
+
+std::vector<Library> Library::entries() const {
+  std::vector<Library> all(api_->abi_version < 5 ? 1 : api_->entry_count(), *this);
+  for (size_t k = 0; k < all.size() && all.size() > 1; ++k) all[k].api_ = api_->entry_at(k);
+  return all;
 }
 
 std::vector<const onnx2so_tensor_info*> Library::inputs() const {
@@ -98,10 +98,14 @@ Context::Context(Library library, int threads, const ContextOptions& options)
     : library_(std::move(library)), options_(options) {
   const onnx2so_options given{.struct_size = sizeof(onnx2so_options),
                               .threads = threads,
+                              .parallel_for = options.parallelFor,
+                              .executor_data = options.executorData,
                               .cuda_device = options.cudaDevice,
                               .cuda_stream = options.cudaStream,
                               .seed = options.seed.value_or(0),
-                              .has_seed = options.seed && library_.api().abi_version >= 2 ? 1 : 0};
+                              .has_seed = options.seed && library_.api().abi_version >= 2 ? 1 : 0,
+                              .pool = api_->abi_version >= 6 ? options.pool : nullptr,
+                              .max_bytes = options.maxBytes};
   const char* message = "";
   if (library_.api().create(&given, &context_, &message) != ONNX2SO_OK)
     throw LoadError(library_.file(), message);
@@ -116,20 +120,18 @@ std::optional<size_t> Context::peakBytes(int32_t memory) const {
 
 size_t Context::prepare(std::span<const onnx2so_tensor> inputs, std::span<onnx2so_tensor> outputs) {
   size_t workspace = 0;
-  require(library_.api().prepare(context_, inputs.data(), inputs.size(), outputs.data(),
-                                 outputs.size(), &workspace));
+  require(api_->prepare(context_, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+                        &workspace));
   return workspace;
 }
 
 void Context::run(std::span<const onnx2so_tensor> inputs, std::span<onnx2so_tensor> outputs) {
-  require(
-      library_.api().run(context_, inputs.data(), inputs.size(), outputs.data(), outputs.size()));
+  require(api_->run(context_, inputs.data(), inputs.size(), outputs.data(), outputs.size()));
 }
 
 void Context::queueRun(std::span<const onnx2so_tensor> inputs, std::span<onnx2so_tensor> outputs) {
   if (library_.api().abi_version < 3) return run(inputs, outputs);
-  require(library_.api().queue_run(context_, inputs.data(), inputs.size(), outputs.data(),
-                                   outputs.size()));
+  require(api_->queue_run(context_, inputs.data(), inputs.size(), outputs.data(), outputs.size()));
 }
 
 void Context::wait() {
@@ -159,6 +161,19 @@ void Context::setStates(std::span<const size_t> indices, std::span<const onnx2so
 
 void Context::truncateState(int64_t length) {
   require(library_.api().truncate_state(context_, length));
+}
+
+void Context::selectRows(std::span<const onnx2so_row> rows,
+                         const std::optional<std::vector<size_t>>& indices) {
+  requireAbi6("selecting rows");
+  if (indices && indices->empty()) return;
+  require(api_->select_rows(context_, rows.data(), rows.size(), indices ? indices->data() : nullptr,
+                            indices ? indices->size() : 0));
+}
+
+void Context::requireAbi6(std::string_view feature) const {
+  if (api_->abi_version < 6)
+    throw RunError(std::string(feature) + " needs a newer library; compile it again");
 }
 
 void Context::require(onnx2so_status status) const {

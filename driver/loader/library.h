@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string_view>
 #include <vector>
 
 #include "runtime/onnx2so.h"
@@ -42,6 +43,8 @@ class Library {
 
   const std::filesystem::path& file() const { return file_; }
   const onnx2so_api& api() const { return *api_; }
+  /// Each of the models in its file, which may be just itself.
+  std::vector<Library> entries() const;
   std::vector<const onnx2so_tensor_info*> inputs() const;
   /// The inputs that a call may add after those.
   std::vector<const onnx2so_tensor_info*> defaults() const;
@@ -60,6 +63,11 @@ struct ContextOptions {
   std::optional<uint64_t> seed{};
   int64_t cudaDevice = 0;
   void* cudaStream = nullptr;
+  /// Before ABI 6 a library starts threads of its own instead, and refuses a limit.
+  onnx2so_pool* pool = nullptr;
+  uint64_t maxBytes = 0;
+  decltype(onnx2so_options::parallel_for) parallelFor = nullptr;
+  void* executorData = nullptr;
 };
 
 /// The workspace and threads that run a library, one call at a time.
@@ -77,6 +85,9 @@ class Context {
   /// For ONNX2SO_MEMORY_CONTEXT or ONNX2SO_MEMORY_CUDA. A library from before ABI 4 cannot tell.
   std::optional<size_t> peakBytes(int32_t memory) const;
 
+  /// Makes the calls below those of another entry of its library.
+  void enter(const Library& entry) { api_ = &entry.api(); }
+
   /// Fills in the outputs' shapes and sizes, and returns the bytes of workspace that a run needs.
   size_t prepare(std::span<const onnx2so_tensor> inputs, std::span<onnx2so_tensor> outputs);
   void run(std::span<const onnx2so_tensor> inputs, std::span<onnx2so_tensor> outputs);
@@ -91,11 +102,18 @@ class Context {
   /// Sets all of them, or else none.
   void setStates(std::span<const size_t> indices, std::span<const onnx2so_tensor> tensors);
   void truncateState(int64_t length);
+  /// Without `indices` it changes all the state.
+  void selectRows(std::span<const onnx2so_row> rows,
+                  const std::optional<std::vector<size_t>>& indices);
+
+  /// Throws RunError, which names `feature`, for a library from before ABI 6.
+  void requireAbi6(std::string_view feature) const;
 
  private:
   void require(onnx2so_status status) const;
 
   Library library_;
+  const onnx2so_api* api_ = &library_.api();
   ContextOptions options_;
   onnx2so_context* context_ = nullptr;
 };

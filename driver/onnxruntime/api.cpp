@@ -20,10 +20,7 @@ namespace fs = std::filesystem;
 constexpr uint32_t kApiVersion = 10;
 constexpr int kGetErrorMessage = 2;
 
-struct ApiBase {
-  void* const* (*getApi)(uint32_t version);
-  const char* (*getVersionString)();
-};
+const ApiBase* adopted = nullptr;
 
 void addMatches(const fs::path& pattern, std::vector<std::string>& places) {
   glob_t found{};
@@ -85,11 +82,13 @@ const ApiBase& load() {
 }
 
 const ApiBase& apiBase() {
-  static const ApiBase& loaded = load();
+  static const ApiBase& loaded = adopted != nullptr ? *adopted : load();
   return loaded;
 }
 
 }  // namespace
+
+void adopt(const ApiBase& host) { adopted = &host; }
 
 void* functionAt(int place) {
   static void* const* const kTable = apiBase().getApi(kApiVersion);
@@ -102,6 +101,23 @@ void require(Status* status) {
   if (status == nullptr) return;
   const auto messageOf = reinterpret_cast<const char* (*)(Status*)>(functionAt(kGetErrorMessage));
   throw CompileError(fmt::format("onnxruntime: {}", messageOf(own(status).get())));
+}
+
+std::vector<int64_t> dimsOf(const ShapeInfo* info) {
+  std::vector<int64_t> dims(get<size_t>(kGetDimensionsCount, info));
+  call(kGetDimensions, info, dims.data(), dims.size());
+  return dims;
+}
+
+std::vector<std::string> stringsOf(const Value* tensor, size_t count) {
+  if (count == 0) return {};
+  std::string bytes(get<size_t>(kGetStringTensorDataLength, tensor), '\0');
+  std::vector<size_t> starts(count + 1, bytes.size());
+  call(kGetStringTensorContent, tensor, bytes.data(), bytes.size(), starts.data(), count);
+  std::vector<std::string> strings;
+  for (size_t i = 0; i < count; ++i)
+    strings.push_back(bytes.substr(starts[i], starts[i + 1] - starts[i]));
+  return strings;
 }
 
 }  // namespace onnx2so::driver::ort

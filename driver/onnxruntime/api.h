@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace onnx2so::driver::ort {
 
@@ -67,6 +68,14 @@ constexpr int releaseOf(const Value* /*object*/) { return 96; }
 constexpr int releaseOf(const ShapeInfo* /*object*/) { return 99; }
 constexpr int releaseOf(const SessionOptions* /*object*/) { return 100; }
 
+struct ApiBase {
+  void* const* (*getApi)(uint32_t version);
+  const char* (*getVersionString)();
+};
+
+/// Makes all calls go to the onnxruntime that has loaded this code, and not to an installed one.
+void adopt(const ApiBase& host);
+
 /// All three load an installed onnxruntime on first use, and throw CompileError if there is none.
 void* functionAt(int place);
 std::string version();
@@ -96,5 +105,9 @@ template <class Object, class... Parameters, class... Arguments>
 std::shared_ptr<Object> create(Function<Parameters...> function, Arguments... arguments) {
   return own(get<Object*>(function, arguments...));
 }
+
+std::vector<int64_t> dimsOf(const ShapeInfo* info);
+/// `tensor` has `count` of them.
+std::vector<std::string> stringsOf(const Value* tensor, size_t count);
 
 }  // namespace onnx2so::driver::ort

@@ -14,6 +14,8 @@ std::map<std::string, ir::PortValue> boundInputsOf(const ImportedModel& model) {
   options.outputs.clear();
   options.state.clear();
   options.findsState = false;
+  options.role.reset();
+  options.exposesSharedState = false;
   options.lastPositions.clear();
   for (const auto& [name, binding] : options.bindings) options.outputs.push_back(name);
   const ir::Module module = frontend::importModel(model.file, options);
@@ -24,6 +26,13 @@ std::map<std::string, ir::PortValue> boundInputsOf(const ImportedModel& model) {
     values.emplace(options.outputs[k], constant->value);
   }
   return values;
+}
+
+/// onnxruntime keeps a cache as the model has it.
+ImportedModel withWholeCaches(ImportedModel model) {
+  if (std::exchange(model.options.cache, "f32") != "f32")
+    model.module = frontend::importModel(model.file, model.options);
+  return model;
 }
 
 ir::Array lastAlong(const ir::Array& array, int axis) {
@@ -41,7 +50,7 @@ ir::Array lastAlong(const ir::Array& array, int axis) {
 
 Executor::Executor(const ImportedModel& model, int threads, bool optimises)
     : driver::Executor(signatureOf(model.module)),
-      imported_(model),
+      imported_(withWholeCaches(model)),
       bound_(boundInputsOf(model)),
       model_(model.file, threads, optimises) {
   for (int k = 0; k < std::ssize(signature().state); ++k)
@@ -83,8 +92,9 @@ PortValues Executor::run(std::span<const ir::PortValue> inputs) {
     const std::map<std::string, int>& cuts = imported_.options.lastPositions;
     if (cuts.contains(port.name)) output = lastAlong(output.tensor(), cuts.at(port.name));
   }
+  const std::vector<Port> state = signatureOf(imported_.module).state;
   for (size_t position = outputs.size(); const int k : modelState_)
-    state_.insert_or_assign(k, call.result(position++, signature().state[k]).tensor());
+    state_.insert_or_assign(k, call.result(position++, state[k]).tensor());
   return outputs;
 }
 

@@ -26,7 +26,7 @@ class Executor final : public driver::Executor {
                 const std::map<size_t, ir::Array>& state) const;
 
  private:
-  const ImportedModel& imported_;
+  ImportedModel imported_;
   std::map<std::string, ir::PortValue> bound_;
   Model model_;
   /// The indices of the state that the model's file has ports for.

@@ -53,14 +53,9 @@ std::shared_ptr<Value> valueOf(const ir::PortValue& value) {
 }
 
 ir::PortValue stringsIn(const Value* tensor, std::vector<int64_t> dims, size_t count) {
-  std::string bytes(count == 0 ? 0 : get<size_t>(kGetStringTensorDataLength, tensor), '\0');
-  std::vector<size_t> starts(count + 1, bytes.size());
-  if (count != 0)
-    call(kGetStringTensorContent, tensor, bytes.data(), bytes.size(), starts.data(), count);
-  std::vector<std::string_view> strings;
-  for (size_t i = 0; i < count; ++i)
-    strings.emplace_back(bytes.data() + starts[i], starts[i + 1] - starts[i]);
-  return ir::PortValue::ofStrings(std::move(dims), strings);
+  const std::vector<std::string> strings = stringsOf(tensor, count);
+  return ir::PortValue::ofStrings(std::move(dims),
+                                  std::vector<std::string_view>(strings.begin(), strings.end()));
 }
 
 /// Only the element type of `port` counts.
@@ -73,8 +68,7 @@ ir::PortValue tensorIn(Value* tensor, const Port& port) {
         fmt::format("onnxruntime gives ONNX's type number {} where the library has {}", type,
                     elementName(port)));
   }
-  std::vector<int64_t> dims(get<size_t>(kGetDimensionsCount, info.get()));
-  call(kGetDimensions, info.get(), dims.data(), dims.size());
+  std::vector<int64_t> dims = dimsOf(info.get());
   const int64_t count = std::reduce(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
   if (port.holdsStrings) return stringsIn(tensor, std::move(dims), count);
   const auto* data = static_cast<const std::byte*>(get<void*>(kGetTensorMutableData, tensor));

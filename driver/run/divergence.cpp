@@ -148,6 +148,7 @@ void sortByField(std::deque<Launch>& launches, const std::map<size_t, Source>& s
 
 ir::Module moduleBehind(const Library& library, const ModelSource& model,
                         const frontend::ImportOptions& given) {
+  if (library.entries().size() > 1) throw CompileError("the library has several entries");
   return optimize(model, optionsInManifest(library.api().manifest(), given));
 }
 

@@ -13,7 +13,7 @@ namespace {
 class LibraryExecutor final : public Executor {
  public:
   LibraryExecutor(const Library& library, int threads, std::optional<uint64_t> seed)
-      : Executor(signatureOf(library)), context_(library, threads, {.seed = seed}) {}
+      : Executor(exposedSignatureOf(library)), context_(library, threads, {.seed = seed}) {}
 
   std::vector<ir::PortValue> run(std::span<const ir::PortValue> inputs) override {
     try {

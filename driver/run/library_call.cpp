@@ -3,8 +3,6 @@
 #include <new>
 #include <utility>
 
-#include "driver/signature.h"
-
 namespace onnx2so::driver {
 namespace {
 
@@ -48,8 +46,11 @@ LibraryCall::LibraryCall(Context& context, std::span<const ir::PortValue> inputs
                          std::map<size_t, ir::Array> state)
     : context_(context),
       state_(std::move(state)),
-      values_(inputs.begin(), inputs.end()),
+      exposed_(exposedStateOf(context.library())),
+      values_(inputs.begin() + std::ssize(exposed_.inputs), inputs.end()),
       outputs_(context.library().api().output_count(), {.struct_size = sizeof(onnx2so_tensor)}) {
+  for (size_t k = 0; const size_t index : exposed_.inputs)
+    state_.insert_or_assign(index, inputs[k++].tensor());
   for (const ir::PortValue& value : values_) inputs_.push_back(describeInput(value));
   setState();
   workspaceBytes_ = context_.prepare(inputs_, outputs_);
@@ -88,10 +89,12 @@ void LibraryCall::rewind() {
 }
 
 std::vector<ir::PortValue> LibraryCall::results() const {
-  const std::vector<Port> ports = signatureOf(context_.library()).outputs;
+  const std::vector<Port> ports = exposedSignatureOf(context_.library()).outputs;
   std::vector<ir::PortValue> values;
-  for (size_t i = 0; i < ports.size(); ++i)
-    values.push_back(valueOf(ports[i].element, outputs_[i]));
+  for (const size_t index : exposed_.outputs)
+    values.push_back(valueOf(ports[values.size()].element, context_.readState(index)));
+  for (const onnx2so_tensor& output : outputs_)
+    values.push_back(valueOf(ports[values.size()].element, output));
   return values;
 }
 

@@ -6,12 +6,13 @@
 #include <span>
 #include <vector>
 
-#include "driver/loader/library.h"
+#include "driver/signature.h"
 #include "ir/model/port_value.h"
 
 namespace onnx2so::driver {
 
-/// One call of a library with its buffers, which can be repeated without allocating.
+/// One call of a library with its buffers, which can be repeated without allocating. Its inputs
+/// and results are those of `exposedSignatureOf`.
 class LibraryCall {
  public:
   /// First sets the context's `state`, by index. Throws RunError if the model does not accept
@@ -34,6 +35,7 @@ class LibraryCall {
 
   Context& context_;
   std::map<size_t, ir::Array> state_;
+  ExposedState exposed_;
   std::vector<ir::PortValue> values_;
   /// What the descriptions of the inputs point at: the items of sequences, and strings.
   std::vector<std::vector<onnx2so_tensor>> items_;

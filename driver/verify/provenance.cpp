@@ -79,8 +79,10 @@ Rounding roundingOf(const Library& library) {
   const CompileOptions options{.precisionsOfNodes = build.value("precisions", Choices()),
                                .weights = build.value("weights", "f32")};
   const int bits = weightBitsOf(options);
-  return {ir::precisionNamed(build.value("precision", "")).value_or(ir::Precision::F32),
-          precisionsOfNodes(options),
+  ir::Precision precision =
+      ir::precisionNamed(build.value("precision", "")).value_or(ir::Precision::F32);
+  if (build.value("cache", "") == "f16") precision = std::max(precision, ir::Precision::F16);
+  return {precision, precisionsOfNodes(options),
           bits == 32   ? 0
           : bits == 16 ? unitRoundoffOf(ir::Precision::F16)
                        : std::ldexp(3, -bits)};
@@ -96,6 +98,8 @@ std::map<std::string, frontend::Vocabulary> vocabulariesOf(const ImportedModel& 
 ImportedModel importLike(const Library& library, const fs::path& model,
                          frontend::ImportOptions given) {
   given.keepsDefaults = !library.defaults().empty();
+  given.role = roleInManifest(library.api().manifest());
+  given.exposesSharedState = given.role.has_value();
   ImportedModel imported{.file = model};
   try {
     imported.options = completed(given, optionsInManifest(library.api().manifest(), given));
@@ -103,7 +107,7 @@ ImportedModel importLike(const Library& library, const fs::path& model,
   } catch (const CompileError&) {
     imported = {model, given, frontend::importModel(model, given)};
   }
-  const Signature ours = signatureOf(library), theirs = signatureOf(imported.module);
+  const Signature ours = exposedSignatureOf(library), theirs = signatureOf(imported.module);
   requireSameNames("outputs", ours.outputs, theirs.outputs);
   requireSameNames("inputs", ours.inputs, theirs.inputs);
   return imported;

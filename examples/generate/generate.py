@@ -8,54 +8,15 @@ Without a prompt it holds a conversation, a line of standard input at a time.
 """
 
 import argparse
-import itertools
 import sys
 import time
-from collections.abc import Iterator
+from os.path import commonprefix
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import onnx2so
-
-# A long prompt goes in by pieces, so that the workspace does not grow with it.
-PIECE = 256
-
-
-class Decoder:
-    """A library, and the tokens whose keys and values are in its cache."""
-
-    def __init__(self, library: Path, threads: int = 0) -> None:
-        self.session = onnx2so.load(library, threads=threads)
-        self.cached: list[int] = []
-
-    def feed(self, tokens: list[int]) -> int:
-        """Adds `tokens` to the cache, and returns the likeliest to follow them."""
-        start, end = len(self.cached), len(self.cached) + len(tokens)
-        inputs = {
-            "input_ids": np.array([tokens]),
-            "attention_mask": np.ones((1, end), np.int64),
-            "position_ids": np.arange(start, end)[None],
-        }
-        (logits,) = self.session.run(["logits"], inputs)
-        self.cached += tokens
-        return int(logits[0, -1].argmax())
-
-    def continuation(self, prompt: list[int]) -> Iterator[int]:
-        """The greedy tokens after `prompt`. What it shares with the cache is not computed again."""
-        if not prompt:
-            raise ValueError("the prompt has no tokens")
-        shared, most = 0, min(len(self.cached), len(prompt) - 1)
-        while shared < most and self.cached[shared] == prompt[shared]:
-            shared += 1
-        self.session.truncate_state(shared)
-        del self.cached[shared:]
-
-        for start in range(shared, len(prompt), PIECE):
-            token = self.feed(prompt[start : start + PIECE])
-        while True:
-            yield token
-            token = self.feed([token])
 
 
 class Speaker:
@@ -64,10 +25,12 @@ class Speaker:
     def __init__(self, folder: Path, threads: int) -> None:
         from transformers import AutoTokenizer, TextStreamer
 
-        self.decoder = Decoder(folder / "model.so", threads)
+        self.session = onnx2so.load(folder / "model.so", threads=threads)
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         self.streamer = TextStreamer(self.tokenizer, skip_special_tokens=True)
         self.messages: list[dict[str, str]] = []
+        # The tokens whose keys and values are in the cache.
+        self.cached: list[int] = []
 
     def tokens_of_conversation(self) -> list[int]:
         """A model that was not trained to chat just continues the text."""
@@ -76,24 +39,30 @@ class Speaker:
         encoded = self.tokenizer.apply_chat_template(self.messages, add_generation_prompt=True)
         return list(encoded["input_ids"])
 
-    def answer(self, text: str, most_tokens: int) -> None:
+    def answer(self, text: str, **options: Any) -> None:
+        """What the conversation shares with the cache is not computed again."""
         self.messages.append({"role": "user", "content": text})
         prompt = self.tokens_of_conversation()
+        shared = len(commonprefix([self.cached, prompt[:-1]]))
+        stop = self.tokenizer.eos_token_id
         tokens, times = [], [time.perf_counter()]
         try:
-            for token in itertools.islice(self.decoder.continuation(prompt), most_tokens):
+            for token in onnx2so.generate(
+                self.session, prompt, cached=shared, stop=stop, **options
+            ):
                 times.append(time.perf_counter())
-                if token == self.tokenizer.eos_token_id:
-                    break
                 tokens.append(token)
                 self.streamer.put(np.array([token]))
         finally:
             self.streamer.end()
+        self.cached = prompt + tokens[:-1]
         self.messages.append({"role": "assistant", "content": self.tokenizer.decode(tokens)})
 
-        start, first, *later = times
-        rate = f", then {len(later) / (later[-1] - first):.1f} tokens/s" if later else ""
-        print(f"[{len(prompt)} tokens of prompt in {first - start:.2f} s{rate}]", file=sys.stderr)
+        if len(tokens) > 1:
+            start, first, *later = times
+            rate = len(later) / (later[-1] - first)
+            summary = f"{len(prompt)} tokens of prompt in {first - start:.2f} s"
+            print(f"[{summary}, then {rate:.1f} tokens/s]", file=sys.stderr)
 
 
 def main() -> None:
@@ -101,14 +70,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds model.so and the tokenizer")
     parser.add_argument("prompt", nargs="?", help="default: a line of standard input at a time")
     parser.add_argument("--tokens", type=int, default=256, help="the most in one answer")
+    parser.add_argument("--temperature", type=float, default=0, help="default: the likeliest token")
     parser.add_argument("--threads", type=int, default=0, help="default: one for each core")
     args = parser.parse_args()
-    if args.tokens < 1:
-        parser.error("--tokens must be at least 1")
     try:
         speaker = Speaker(args.folder, args.threads)
         for text in sys.stdin if args.prompt is None else [args.prompt]:
-            speaker.answer(text.rstrip("\n"), args.tokens)
+            speaker.answer(text.rstrip("\n"), max_tokens=args.tokens, temperature=args.temperature)
     except (onnx2so.Error, ValueError) as error:
         sys.exit(f"error: {error}")
 

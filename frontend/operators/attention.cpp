@@ -152,14 +152,14 @@ Results importTensorScatter(OnnxNode& node) {
   const bool circular = node.choice<bool>("mode", {{"linear", false}, {"circular", true}});
   const Tensor starts = node.hasInput(2) ? node.inputOfShape(2, {cache.dim(0)})
                                          : full(node.builder(), {cache.dim(0)}, Scalar::of(0));
-  return {node.builder().map(cache.shape(), [&](const Point& out) {
-    const Scalar given = starts({out[0]});
-    const Index start =
-        circular ? wrapAndCheck(apply(Arithmetic::Rem, given, Scalar::of(capacity)), capacity)
-                 : Index::checked(given, capacity - length + 1);
-    const Index step = circular ? wrap(out[axis] - start, capacity) : out[axis] - start;
-    return guard(within(step, length), update(with(out, axis, step)), cache(out));
-  })};
+  const Tensor checked = mapElements(starts, [&](Scalar given) {
+    return Scalar::of(
+        circular ? wrapAndCheck(apply(Arithmetic::Rem, given, Scalar::of(max(capacity, 1))),
+                                max(capacity, 1))
+                 : Index::checked(given, capacity - length + 1));
+  });
+  return {node.builder().tensor(node.builder().add(
+      ir::Update{axis, capacity, circular}, {cache.value(), update.value(), checked.value()}))};
 }
 
 /// A GPU can run the steps of the definition, and cannot run the serial program.

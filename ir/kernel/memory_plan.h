@@ -18,6 +18,7 @@ struct Place {
     Row,   ///< This iteration's row of a loop's stack, or the last iteration's; each has its own
            ///< `index`.
     Tail,  ///< Number `index` of the plan's `tails`.
+    Undo,  ///< The record of an update of the state that is parameter `index` of `main`.
     // With a GPU, all of those are in its memory, and these two are for the CPU's kernels.
     Host,          ///< Block `index` of those on the host, which grow as the heap's do.
     HostConstant,  ///< The host's copy of a constant.

@@ -60,13 +60,6 @@ void checkDefaults(const Module& module) {
     throw CompileError("only the last inputs can have defaults");
 }
 
-bool mayFeed(const TensorType& output, const TensorType& input) {
-  const auto mayAgree = [](Index given, Index wanted) {
-    return given.bounds().low <= wanted.bounds().high && wanted.bounds().low <= given.bounds().high;
-  };
-  return output.element == input.element && std::ranges::equal(output.shape, input.shape, mayAgree);
-}
-
 bool isStoredAs(const State& state, const TensorType& type) {
   if (!state.growsAlong) return type.layout.isRowMajor();
   return *state.growsAlong < type.rank() && type.layout == outermost(type.shape, *state.growsAlong);
@@ -90,7 +83,13 @@ void checkState(const Module& module) {
           "the state '{}' must be row-major, or be stored with the axis that it grows along first",
           pair.input));
     }
-    if (mayFeed(given.tensor(), wanted.tensor())) continue;
+    TensorType kept = given.tensor();
+    if (pair.window > 0)
+      kept.shape[*pair.growsAlong] = min(kept.shape[*pair.growsAlong], pair.window);
+    const int axis = pair.sharing ? pair.sharing->axis.value_or(-1) : -1;
+    if (axis >= kept.rank())
+      throw CompileError(fmt::format("the state '{}' has no axis {}", pair.input, axis));
+    if (mayFeed(kept, wanted.tensor())) continue;
     throw CompileError(
         fmt::format("the output '{}' is {}, so it cannot feed the input '{}', which is {}",
                     pair.output, toString(given), pair.input, toString(wanted)));
@@ -98,6 +97,13 @@ void checkState(const Module& module) {
 }
 
 }  // namespace
+
+bool mayFeed(const TensorType& output, const TensorType& input) {
+  const auto mayAgree = [](Index given, Index wanted) {
+    return given.bounds().low <= wanted.bounds().high && wanted.bounds().low <= given.bounds().high;
+  };
+  return output.element == input.element && std::ranges::equal(output.shape, input.shape, mayAgree);
+}
 
 std::vector<ModelPort> inputPortsOf(const Module& module) {
   return portsOf(

@@ -59,11 +59,23 @@ struct ClassLabels {
 
 /// An input that each run takes from an output of the run before it. The model has neither.
 struct State {
+  /// How state is kept that other entries of the library have too.
+  struct Sharing {
+    /// All of them store this axis outermost, or else are row-major.
+    std::optional<int> axis{};
+    /// Whether the input only stands in its place, since a run gives the state a new value.
+    bool isOverwritten = false;
+  };
+
   std::string input;
   std::string output;
-  /// If the output is the input with more at the end of one axis, as a KV cache is: that axis.
-  /// Both then have `outermost` as their layout, and share their storage. GrowStateInPlace sets it.
+  /// If the output is the input with more at the end of one axis or written along it, as a KV cache
+  /// is: that axis. Both then have `outermost` as their layout, and share their storage. Shared
+  /// state has its axis and that layout in any case. GrowStateInPlace sets this and `window`.
   std::optional<int> growsAlong{};
+  /// If it is positive, the next run takes only so many of the output's last positions.
+  int64_t window = 0;
+  std::optional<Sharing> sharing{};
 };
 
 struct Interface {
@@ -106,6 +118,9 @@ struct StatePlace {
   int result;
 };
 StatePlace placeOfState(const Module& module, int which);
+
+/// Whether a tensor of the first type may be one of the second too.
+bool mayFeed(const TensorType& output, const TensorType& input);
 
 /// Stores `axis` outermost and the others in their order, so that a tensor that gets longer along
 /// it keeps its elements where they are.

@@ -13,6 +13,8 @@ namespace onnx2so::ir {
 
 /// The name of that state, which is a U64 of rank 0.
 inline constexpr const char* kSeedState = "onnx2so.seed";
+/// That of the I64 which counts the runs.
+inline constexpr const char* kRunsState = "onnx2so.runs";
 
 /// Its position among the parameters of `main`, if the module has it.
 std::optional<int> seedParameterOf(const Module& module);

@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/error.h"
 #include "ir/model/interface.h"
+#include "ir/model/ports.h"
 #include "ir/rewrite/rewriter.h"
 #include "ir/size_limit.h"
+#include "ir/symbols.h"
 
 namespace onnx2so::ir {
 namespace {
@@ -43,6 +46,18 @@ int positionOf(const std::string& name, const char* role, std::span<const ModelP
   throw error;
 }
 
+bool isComputedFrom(Value result, Value source) {
+  std::unordered_set<Value> seen{result};
+  for (std::vector<Value> pending{result}; !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (value == source || !value->regions.empty()) return true;
+    std::ranges::copy_if(value->operands, std::back_inserter(pending),
+                         [&](Value operand) { return seen.insert(operand).second; });
+  }
+  return false;
+}
+
 /// The positions below `count`, with `last` moved to the end.
 std::vector<int> orderEndingWith(size_t count, std::span<const int> last) {
   std::vector<int> order;
@@ -51,26 +66,6 @@ std::vector<int> orderEndingWith(size_t count, std::span<const int> last) {
   }
   order.insert(order.end(), last.begin(), last.end());
   return order;
-}
-
-/// `module` with the parameters and results of `main` at these positions coming last.
-Module movedToEnd(const Module& module, std::span<const int> inputs, std::span<const int> outputs) {
-  const Region& body = module.main->body;
-  Module moved{.interface = module.interface};
-  Builder builder;
-  std::vector<Value> arguments(body.parameters.size());
-  for (const int k : orderEndingWith(arguments.size(), inputs)) {
-    arguments[k] = builder.parameter(body.parameters[k]->type);
-    moved.inputNames.push_back(module.inputNames[k]);
-  }
-  const std::vector<Value> values = Rewriter(builder).splice(body, arguments);
-  std::vector<Value> results;
-  for (const int k : orderEndingWith(values.size(), outputs)) {
-    results.push_back(values[k]);
-    moved.outputNames.push_back(module.outputNames[k]);
-  }
-  moved.main = std::make_shared<const Function>(builder.finish(module.main->name, results));
-  return moved;
 }
 
 void requireWithinBounds(Builder& builder, const std::string& name, const Shape& declared,
@@ -102,6 +97,54 @@ Module withBoundsChecked(const Module& module) {
 
 }  // namespace
 
+std::vector<std::string> pastNamesOf(const std::string& output) {
+  constexpr std::string_view kPresent = "present";
+  std::vector<std::string> names;
+  for (const std::string_view prefix : kPastPrefixes) {
+    if (output.starts_with(kPresent))
+      names.push_back(std::string(prefix) + output.substr(kPresent.size()));
+  }
+  return names;
+}
+
+bool isPastName(const std::string& input) { return input.starts_with(kPastPrefixes[1]); }
+
+/// Names can mislead. An output that has only the new positions would lose the cache, and so would
+/// one that a branch leaves empty.
+void requireSoundPair(const Module& module, const std::string& outputName,
+                      const std::string& inputName) {
+  const int input = positionOf(inputName, "input", inputPortsOf(module), module.inputNames);
+  const int output = positionOf(outputName, "output", outputPortsOf(module), module.outputNames);
+  const Region& body = module.main->body;
+  const Shape &before = body.parameters[input]->tensorType().shape,
+              &after = body.results[output]->tensorType().shape;
+  const auto refuse = [&](std::string_view cause) {
+    CompileError error(fmt::format("--state auto cannot keep '{}' as '{}', since {}", outputName,
+                                   inputName, cause));
+    error.details = {"help: name each pair with --state OUTPUT=INPUT"};
+    throw error;
+  };
+  const Value result = body.results[output];
+  const auto isEmpty = [](Value value) { return value->tensorType().elementCount() == 0; };
+  if (isEmpty(result) && product(before) != 0) refuse("it is always empty");
+  if (result->is<GetItem>() && result->operands[0]->is<If>()) {
+    for (const Region& branch : result->operands[0]->regions) {
+      if (isEmpty(branch.results[result->as<GetItem>()->field])) refuse("a branch leaves it empty");
+    }
+  }
+  std::unordered_set<Index> ofOthers;
+  for (const ModelPort& port : inputPortsOf(module)) {
+    if (!isPastName(module.inputNames[port.first]))
+      forEachSymbol(body.parameters[port.first]->type, [&](Index size) { ofOthers.insert(size); });
+  }
+  for (size_t axis = 0; axis < std::min(before.size(), after.size()); ++axis) {
+    const bool isOwnLength = !before[axis].isConstant() && !ofOthers.contains(before[axis]);
+    if (isOwnLength && ofOthers.contains(after[axis]) &&
+        !isComputedFrom(result, body.parameters[input].get()))
+      refuse("it holds only the new positions");
+  }
+}
+
 std::map<std::string, std::string> withPairsByName(
     const Module& module, std::map<std::string, std::string> inputByOutput) {
   const std::vector<std::string> inputs = tensorNames(inputPortsOf(module), module.inputNames);
@@ -111,14 +154,20 @@ std::map<std::string, std::string> withPairsByName(
                                [&](const auto& pair) { return pair.second == input; });
   };
   bool found = false;
-  for (const std::string& input : inputs) {
-    for (const std::string_view prefix : kPastPrefixes) {
-      if (!input.starts_with(prefix)) continue;
-      const std::string output = "present" + input.substr(prefix.size());
-      if (std::ranges::count(outputs, output) == 0) continue;
-      found = true;
-      if (!isFed(input)) inputByOutput.emplace(output, input);
+  const Region& body = module.main->body;
+  for (const std::string& output : outputs) {
+    const int from = positionOf(output, "output", outputPortsOf(module), module.outputNames);
+    std::vector<std::string> names = pastNamesOf(output);
+    for (size_t k = 0; body.results[from]->is<Update>() && k < body.parameters.size(); ++k) {
+      if (body.results[from]->operands[0] == body.parameters[k].get())
+        names = {module.inputNames[k]};
     }
+    const auto input = std::ranges::find_first_of(names, inputs);
+    if (input == names.end()) continue;
+    found = true;
+    if (isFed(*input) || inputByOutput.contains(output)) continue;
+    requireSoundPair(module, output, *input);
+    inputByOutput.emplace(output, *input);
   }
   if (found) return inputByOutput;
   CompileError error(
@@ -147,10 +196,29 @@ Module withState(const Module& module, const std::map<std::string, std::string>&
     outputs.push_back(output);
     interface.state.push_back({module.inputNames[input], module.outputNames[output]});
   }
-  Module stateful = movedToEnd(module, inputs, outputs);
+  Module stateful = reordered(module, orderEndingWith(module.inputNames.size(), inputs),
+                              orderEndingWith(module.outputNames.size(), outputs));
   stateful.interface = std::make_shared<const Interface>(std::move(interface));
   checkInterface(stateful);
   return withBoundsChecked(stateful);
+}
+
+std::map<std::string, int64_t> sizesFixedByState(const Module& module) {
+  const Region& body = module.main->body;
+  std::map<std::string, int64_t> sizes;
+  for (int which = 0; which < std::ssize(stateOf(module)); ++which) {
+    const auto [parameter, result] = placeOfState(module, which);
+    const Shape& before = body.parameters[parameter]->tensorType().shape;
+    // A sliding window is full only after some runs, but the last axis is a head's.
+    const Index after = before.empty() ? 0 : body.results[result]->tensorType().shape.back();
+    if (before.size() > 2 && !before.back().isConstant() && after.isConstant() &&
+        isPastName(module.inputNames[parameter]))
+      sizes.emplace(before.back().atom()->name, after.value());
+  }
+  for (const ModelPort& port : inputPortsOf(module))
+    forEachSymbol(body.parameters[port.first]->type,
+                  [&](Index size) { sizes.erase(size.atom()->name); });
+  return sizes;
 }
 
 std::vector<Array> freshState(const Module& module, std::span<const Array> arguments) {

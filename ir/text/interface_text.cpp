@@ -65,9 +65,13 @@ std::string printInterface(const Interface& interface, ExpressionPrinter& expres
     lines += printContainer("input", input, expressions);
   for (const Container& output : interface.outputContainers)
     lines += printContainer("output", output, expressions);
-  for (const auto& [input, output, growsAlong] : interface.state) {
-    lines += fmt::format("state {} from {}{}\n", text::quoted(input), text::quoted(output),
-                         growsAlong ? fmt::format(" along {}", *growsAlong) : "");
+  for (const auto& [input, output, growsAlong, window, sharing] : interface.state) {
+    lines += fmt::format("state {} from {}", text::quoted(input), text::quoted(output));
+    if (growsAlong) lines += fmt::format(" along {}", *growsAlong);
+    if (window > 0) lines += fmt::format(" window {}", window);
+    if (sharing) lines += sharing->isOverwritten ? " shared overwritten" : " shared";
+    if (sharing && sharing->axis) lines += fmt::format(" axis {}", *sharing->axis);
+    lines += '\n';
   }
   for (const ClassLabels& classes : interface.classes) lines += printClasses(classes);
   return lines;
@@ -86,6 +90,10 @@ std::shared_ptr<const Interface> parseInterface(Lexer& lexer, ExpressionParser& 
       lexer.expect("from");
       state.output = lexer.takeName();
       if (lexer.accept("along")) state.growsAlong = lexer.takeInteger(0, INT_MAX);
+      if (state.growsAlong && lexer.accept("window")) state.window = lexer.takeInteger(1, INT_MAX);
+      if (!lexer.accept("shared")) continue;
+      state.sharing = {.isOverwritten = lexer.accept("overwritten")};
+      if (lexer.accept("axis")) state.sharing->axis = lexer.takeInteger(0, INT_MAX);
     } else if (lexer.accept("classes")) {
       interface.classes.push_back(parseClasses(lexer));
     } else {

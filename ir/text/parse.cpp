@@ -160,27 +160,17 @@ class FunctionParser {
   Value build(std::string_view keyword) {
     using Reader = Attributes (FunctionParser::*)(Draft&);
     static constexpr std::pair<std::string_view, Reader> kReaders[] = {
-        {"constant", &FunctionParser::constant},
-        {"map", &FunctionParser::map},
-        {"reduce", &FunctionParser::reduce},
-        {"matmul", &FunctionParser::matmul},
-        {"conv", &FunctionParser::conv},
-        {"concat", &FunctionParser::concat},
-        {"split", &FunctionParser::split},
-        {"tuple", &FunctionParser::plain<Tuple>},
-        {"get_item", &FunctionParser::getItem},
-        {"call", &FunctionParser::call<Call>},
-        {"check", &FunctionParser::check},
-        {"if", &FunctionParser::branch},
-        {"loop", &FunctionParser::loop},
-        {"bind_dim", &FunctionParser::bindDim},
-        {"ref", &FunctionParser::plain<NewRef>},
-        {"read", &FunctionParser::plain<ReadRef>},
-        {"write", &FunctionParser::plain<WriteRef>},
-        {"fn", &FunctionParser::lambda},
-        {"closure", &FunctionParser::call<Closure>},
-        {"invoke", &FunctionParser::invoke},
-        {"serial", &FunctionParser::serial},
+        {"constant", &FunctionParser::constant},   {"map", &FunctionParser::map},
+        {"reduce", &FunctionParser::reduce},       {"matmul", &FunctionParser::matmul},
+        {"conv", &FunctionParser::conv},           {"concat", &FunctionParser::concat},
+        {"update", &FunctionParser::update},       {"split", &FunctionParser::split},
+        {"tuple", &FunctionParser::plain<Tuple>},  {"get_item", &FunctionParser::getItem},
+        {"call", &FunctionParser::call<Call>},     {"check", &FunctionParser::check},
+        {"if", &FunctionParser::branch},           {"loop", &FunctionParser::loop},
+        {"bind_dim", &FunctionParser::bindDim},    {"ref", &FunctionParser::plain<NewRef>},
+        {"read", &FunctionParser::plain<ReadRef>}, {"write", &FunctionParser::plain<WriteRef>},
+        {"fn", &FunctionParser::lambda},           {"closure", &FunctionParser::call<Closure>},
+        {"invoke", &FunctionParser::invoke},       {"serial", &FunctionParser::serial},
     };
     const auto* row = std::ranges::find(kReaders, keyword, [](const auto& r) { return r.first; });
     if (row == std::end(kReaders))
@@ -334,6 +324,15 @@ class FunctionParser {
   Attributes concat(Draft& draft) {
     draft.operands = operands();
     return Concat{numberAfter("axis")};
+  }
+
+  Attributes update(Draft& draft) {
+    draft.operands = operands();
+    const int axis = numberAfter("axis");
+    lexer_.expect("size");
+    const Shape size = expressions_.shape();
+    if (size.size() != 1) throw CompileError("an update has one size");
+    return Update{axis, size.front(), lexer_.accept("wraps")};
   }
 
   Attributes split(Draft& draft) {

@@ -220,6 +220,12 @@ class ModulePrinter {
     write(" axis {}", concat.axis);
   }
 
+  void printDetails(const Operation& op, const Update& update) {
+    printOperands(op);
+    write(" axis {} size [{}]{}", update.axis, expressions_.print(Shape{update.size}),
+          update.wraps ? " wraps" : "");
+  }
+
   void printDetails(const Operation& op, const Split& split) {
     printOperands(op);
     write(" axis {} sizes [{}]", split.axis, expressions_.print(split.sizes));

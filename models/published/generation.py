@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+import onnx2so
 from examples.generate.generate import Speaker
 
 PROMPT = "Explain in detail how a compiler turns source code into a program."
@@ -40,7 +41,7 @@ def main() -> int:
     speaker = Speaker(folder, threads=0)
     speaker.messages.append({"role": "user", "content": PROMPT})
     prompt = speaker.tokens_of_conversation()
-    ours = list(itertools.islice(speaker.decoder.continuation(prompt), TOKENS))
+    ours = list(onnx2so.generate(speaker.session, prompt, max_tokens=TOKENS))
     theirs = list(itertools.islice(continuation((folder / "model.onnx").resolve(), prompt), TOKENS))
     if ours == theirs:
         print(f"ok      {folder.name}: {TOKENS} greedy tokens are those of onnxruntime")

@@ -12,6 +12,8 @@ using namespace ir;
 
 constexpr size_t kMaxKernelParts = 64;
 constexpr size_t kMaxKernelTerms = 8;
+/// A window starts at any position, and a GPU's kernels assume this much of an address.
+constexpr int64_t kWindowAlignment = 16;
 
 /// Whether `op` stores its operands whole, one after another.
 bool isAppend(const Operation& op) {
@@ -35,6 +37,15 @@ bool dependsOnData(const Type& type, const Region& main) {
   bool found = false;
   forEachSymbol(type, [&](Index symbol) { found |= !given.contains(symbol); });
   return found;
+}
+
+int64_t usesOf(Value value, const Region& main) {
+  int64_t count = std::ranges::count(main.results, value);
+  forEachOperation(main, [&](const Operation& op) {
+    count += std::ranges::count(op.operands, value);
+    for (const Region& region : op.regions) count += std::ranges::count(region.results, value);
+  });
+  return count;
 }
 
 /// Follows a tensor back to the one that it has grown from. Each function gives null if it has not.
@@ -92,25 +103,28 @@ std::vector<Value> growthOf(const Operation& loop, int carried) {
   return grows ? tracer.passed : std::vector<Value>();
 }
 
-std::vector<Value> growthOfState(const Module& module, int which) {
+std::optional<CacheForm> growthOfState(const Module& module, int which) {
   const Region& body = module.main->body;
-  const auto [parameter, result] = placeOfState(module, which);
-  const Value input = body.parameters[parameter].get(), output = body.results[result];
-  const auto* last = output->as<Concat>();
-  if (last == nullptr || dependsOnData(output->type, body)) return {};
-  std::vector<Value> concats;
-  Value value = output;
-  for (; value->attributes == output->attributes; value = value->operands.front())
-    concats.push_back(value);
-  const bool grows = value == input && !input->tensorType().shape[last->axis].isConstant();
-  return grows ? concats : std::vector<Value>();
+  const std::optional<CacheForm> form = cacheFormOf(module, which);
+  const std::optional<State::Sharing>& sharing = stateOf(module)[which].sharing;
+  if (!form || (sharing && (sharing->isOverwritten || sharing->axis != form->axis)))
+    return std::nullopt;
+  const Value last = form->steps.front(), input = form->steps.back()->operands.front();
+  if (dependsOnData(last->type, body)) return std::nullopt;
+  // Whatever else read the old value might find the new.
+  if (last->is<Update>() && usesOf(input, body) > 1) return std::nullopt;
+  Shape position = last->tensorType().shape;
+  position[form->axis] = byteSize(last->tensorType().element);
+  if (form->window > 0 && mod(product(position), kWindowAlignment) != 0) return std::nullopt;
+  return form;
 }
 
 std::unordered_set<Value> appendsOf(const Module& module) {
   std::unordered_set<Value> appends;
   for (int which = 0; which < std::ssize(stateOf(module)); ++which) {
     if (!stateOf(module)[which].growsAlong) continue;
-    for (const Value concat : growthOfState(module, which)) appends.insert(concat);
+    if (const auto form = growthOfState(module, which))
+      appends.insert(form->steps.begin(), form->steps.end());
   }
   forEachOperation(module.main->body, [&](const Operation& op) {
     if (isLongConcat(op) && isAppend(op)) appends.insert(&op);

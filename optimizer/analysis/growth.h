@@ -15,7 +15,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "ir/module.h"
+#include "ir/model/cache.h"
 
 namespace onnx2so::analysis {
 
@@ -24,17 +24,15 @@ namespace onnx2so::analysis {
 /// none if an iteration does anything else to it, or nothing.
 std::vector<ir::Value> growthOf(const ir::Operation& loop, int carried);
 
-/// The concats by which the input of state number `which` becomes its output, last first. Each adds
-/// to the end of the same axis. There are none if the output is anything else, or if its size
-/// depends on data.
-std::vector<ir::Value> growthOfState(const ir::Module& module, int which);
+/// The form of state number `which`, if it is a cache that can stay in place.
+std::optional<ir::CacheForm> growthOfState(const ir::Module& module, int which);
 
 /// Whether `op` is a concat of so many operands that a kernel would take long to compile.
 bool isLongConcat(const ir::Operation& op);
 
 /// The concats that the runtime does by copying one operand after another, and so are no part of
 /// any kernel: those by which loops and state grow, and those with so many operands that a kernel
-/// would take long to compile.
+/// would take long to compile. The updates of state are among them.
 std::unordered_set<ir::Value> appendsOf(const ir::Module& module);
 
 }  // namespace onnx2so::analysis

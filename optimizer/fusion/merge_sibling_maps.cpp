@@ -34,7 +34,8 @@ bool areSiblings(const Operation& a, const Operation& b) {
 
 /// Whether it neither checks nor binds anything that a later call might rely on.
 bool canBePassed(const Operation& op) {
-  return op.is<Call>() || op.is<Constant>() || op.is<GetItem>() || op.is<Concat>();
+  return op.is<Call>() || op.is<Constant>() || op.is<GetItem>() || op.is<Concat>() ||
+         op.is<Update>();
 }
 
 class MapMerger {

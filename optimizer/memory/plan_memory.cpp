@@ -102,11 +102,15 @@ class Planner {
 
   void placeGrowingState() {
     for (int which = 0; which < std::ssize(stateOf(module_)); ++which) {
-      if (!stateOf(module_)[which].growsAlong) continue;
       const auto [parameter, result] = placeOfState(module_, which);
-      for (const ir::Value concat : analysis::growthOfState(module_, which)) {
-        places_[tensorOf(concat)] = plan_.outputs[result] = {Place::Kind::Input, parameter};
-        if (inPlace_) placeTails(*concat, plan_.outputs[result]);
+      const ir::Region& body = module_.main->body;
+      const Place place{Place::Kind::Input, parameter};
+      if (body.results[result] == body.parameters[parameter].get()) plan_.outputs[result] = place;
+      const auto form = analysis::growthOfState(module_, which);
+      if (!form || !stateOf(module_)[which].growsAlong) continue;
+      for (const ir::Value step : form->steps) {
+        places_[tensorOf(step)] = plan_.outputs[result] = place;
+        if (inPlace_ && step->is<ir::Concat>()) placeTails(*step, place);
       }
     }
   }

@@ -25,13 +25,17 @@ class StateGrower {
   explicit StateGrower(const Module& module) : module_(module), interface_(*module.interface) {
     std::vector<Value> rowMajorResults = body().results;
     for (int which = 0; State& state : interface_.state) {
-      const std::vector<Value> concats = analysis::growthOfState(module, which);
+      const std::optional<CacheForm> form = analysis::growthOfState(module, which);
       const auto [parameter, result] = placeOfState(module, which++);
-      state.growsAlong.reset();
-      if (concats.empty()) continue;
-      state.growsAlong = concats.front()->as<Concat>()->axis;
-      axes_.emplace(body().parameters[parameter].get(), *state.growsAlong);
-      for (const Value concat : concats) axes_.emplace(concat, *state.growsAlong);
+      const Value input = body().parameters[parameter].get();
+      state.growsAlong = form ? form->axis : state.sharing ? state.sharing->axis : std::nullopt;
+      state.window = form ? form->window : 0;
+      if (!state.growsAlong) continue;
+      axes_.emplace(input, *state.growsAlong);
+      for (const Value step : form ? form->steps : std::vector<Value>())
+        axes_.emplace(step, form->axis);
+      if (form || body().results[result] == input)
+        kept_.emplace(result, form ? form->steps.front() : input);
       rowMajorResults[result] = nullptr;
     }
     boundary_ = analysis::boundaryValues(*module.main, rowMajorResults);
@@ -51,8 +55,12 @@ class StateGrower {
     std::vector<Value> results = rewriter.splice(body(), arguments);
     for (int which = 0; const State& state : interface_.state) {
       const int k = placeOfState(module_, which++).result;
+      const Shape& shape = results[k]->tensorType().shape;
       results[k] =
-          state.growsAlong ? stored_.at(body().results[k]) : storedAs(builder_, results[k], {});
+          kept_.contains(k)
+              ? stored_.at(kept_.at(k))
+              : storedAs(builder_, results[k],
+                         state.growsAlong ? outermost(shape, *state.growsAlong) : Layout{});
     }
     Module grown = module_.withMain(
         std::make_shared<const Function>(builder_.finish(module_.main->name, results)));
@@ -72,22 +80,24 @@ class StateGrower {
     return boundary_.contains(old) ? storedAs(builder_, stored_.at(old), {}) : stored_.at(old);
   }
 
-  Value append(Rewriter& rewriter, const Operation& concat) {
-    std::vector<Value> parts = rewriter.operandsOf(concat);
-    parts.front() = stored_.at(concat.operands.front());
-    for (Value& part : parts)
-      part = storedAs(builder_, part, outermost(part->tensorType().shape, axes_.at(&concat)));
-    stored_[&concat] = rewriter.copy(concat, std::move(parts), layoutFor(&concat));
-    return readable(&concat);
+  Value append(Rewriter& rewriter, const Operation& step) {
+    std::vector<Value> parts = rewriter.operandsOf(step);
+    parts.front() = stored_.at(step.operands.front());
+    for (Value& part : std::span(parts).first(step.is<Update>() ? 2 : parts.size()))
+      part = storedAs(builder_, part, outermost(part->tensorType().shape, axes_.at(&step)));
+    stored_[&step] = rewriter.copy(step, std::move(parts), layoutFor(&step));
+    return readable(&step);
   }
 
   const Module& module_;
   Interface interface_;
   Builder builder_;
-  /// The inputs that grow and the concats that they grow by, each with its axis.
+  /// The inputs that grow and the operations that they grow by, each with its axis.
   std::unordered_map<Value, int> axes_;
+  /// By result, what takes its place if it lies in its input.
+  std::unordered_map<int, Value> kept_;
   std::unordered_set<Value> boundary_;
-  /// The new values for the inputs and for those concats, in the layouts that they are kept in.
+  /// The new values for the inputs and for those operations, in the layouts that they are kept in.
   std::unordered_map<Value, Value> stored_;
 };
 

@@ -41,6 +41,7 @@ bool hasElementsOf(const Twin& twin, const Array& table) {
   const bool isShifted = table.element() != other.element();
   if (isShifted && !(isByte(table.element()) && isByte(other.element()))) return false;
   if (other.dims() != (twin.isTransposed ? std::vector{columns, rows} : table.dims())) return false;
+  if (!isShifted && !twin.isTransposed) return other == table;
   const auto areEqual = [&](int64_t i, int64_t j) {
     const std::byte* a = &table.bytes()[(i * columns + j) * size];
     const std::byte* b =
@@ -70,13 +71,15 @@ bool gathersFrom(const Map& map, int operand) {
 
 class Sharer {
  public:
-  Sharer(const Function& function, const Evaluator& evaluator) : evaluator_(evaluator) {
+  Sharer(const Function& function, const PassContext& context)
+      : evaluator_(*context.evaluator), packed_(context.packedEarlier) {
     forEachOperation(function.body, [&](const Operation& op) {
       if (isConstantMatrix(op) && !op.tensorType().layout.isRowMajor()) packed_.push_back(&op);
       for (int k = 0; op.is<Map>() && k < std::ssize(op.operands); ++k) {
         if (gathersFrom(*op.as<Map>(), k)) noteGatheredFrom(op.operands[k]);
       }
     });
+    packed_.insert(packed_.end(), context.packedLater.begin(), context.packedLater.end());
   }
 
   Value operator()(Rewriter& rewriter, const Operation& op) {
@@ -167,7 +170,7 @@ class Sharer {
 
 Pass shareTiedWeights() {
   return {"ShareTiedWeights", [](const Module& module, const PassContext& context) {
-            return module.withMain(rewrite(*module.main, Sharer(*module.main, *context.evaluator)));
+            return module.withMain(rewrite(*module.main, Sharer(*module.main, context)));
           }};
 }
 

@@ -1,6 +1,7 @@
 #include "optimizer/transform/weight_encoding.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -72,11 +73,24 @@ class Encoder {
                  ? arrayOf(format_.codes, matrices_.shape, codes_)
                  : arrayOf(format_.codes, matrices_.shape,
                            std::vector<uint8_t>(codes_.begin(), codes_.end())),
-             arrayOf(DType::F32, joined(blocks, {matrices_.columns}), scales_),
+             scalesOfShape(joined(blocks, {matrices_.columns})),
              arrayOf(DType::F32, joined(matrices_.batch, matrices_.sum), balance_)}};
   }
 
  private:
+  /// Beside codes of 4 bits, which are chosen to suit it, a scale needs no more than a bfloat16.
+  bool hasShortScales() const { return format_.codes == DType::U4; }
+  static uint16_t upperHalfOf(float scale) {
+    return (std::bit_cast<uint32_t>(scale) + 0x8000) >> 16;
+  }
+
+  Array scalesOfShape(const Shape& shape) const {
+    if (!hasShortScales()) return arrayOf(DType::F32, shape, scales_);
+    std::vector<uint16_t> halves(scales_.size());
+    std::ranges::transform(scales_, halves.begin(), upperHalfOf);
+    return arrayOf(DType::BF16, shape, halves);
+  }
+
   /// Calls `visit(column, weight, position)` along a row of the present matrix.
   void forEachIn(int64_t row, const auto& visit) const {
     const std::byte* bytes = weights_.bytes().data();
@@ -120,7 +134,9 @@ class Encoder {
     if (format_.codes == DType::I16)
       return std::max({std::sqrt(squares) / ScaledWeights::kWeightNorm, std::abs(peak) / INT16_MAX,
                        kLeastScale});
-    return std::copysign(std::max(std::abs(peak) / zeroOf(format_.codes), kLeastScale), -peak);
+    const auto scale = static_cast<float>(
+        std::copysign(std::max(std::abs(peak) / zeroOf(format_.codes), kLeastScale), -peak));
+    return hasShortScales() ? std::bit_cast<float>(uint32_t{upperHalfOf(scale)} << 16) : scale;
   }
 
   void addBlock(int64_t first, int64_t length) {
@@ -223,7 +239,7 @@ Value EncodedWeights::addTo(Builder& builder) const {
     }
     ofBlock.push_back(matrices_.areFilters ? point.front() : point.back());
     if (const int zero = zeroOf(format_.codes)) weight = weight - Scalar::real(DType::F32, zero);
-    weight = weight * parts[1](ofBlock);
+    weight = weight * cast(parts[1](ofBlock), DType::F32);
     return format_.isBalanced ? weight * parts[2](step) : weight;
   };
   return builder.map(matrices_.shape, element).value();

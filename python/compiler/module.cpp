@@ -8,6 +8,7 @@
 
 #include <mutex>
 
+#include "driver/cache.h"
 #include "driver/compile.h"
 #include "driver/error.h"
 #include "driver/gpu_choice.h"
@@ -15,6 +16,7 @@
 #include "driver/passes.h"
 #include "driver/tensors/npy.h"
 #include "python/errors.h"
+#include "python/gil.h"
 
 namespace onnx2so::python {
 namespace {
@@ -58,12 +60,6 @@ Source sourceOf(nb::handle model) {
   return {file, file};
 }
 
-/// One compilation already uses every core, and the linker cannot run twice at once.
-std::mutex& compilerTurn() {
-  static std::mutex turn;
-  return turn;
-}
-
 /// Names from a model need not be UTF-8.
 nb::bytes bytesOf(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
@@ -84,8 +80,8 @@ nb::bytes bytesOf(const std::string& text) { return nb::bytes(text.data(), text.
 
 /// Does `work` without the GIL, and words its errors as the command line does.
 auto inCompiler(const Source& source, const auto& work) {
-  const nb::gil_scoped_release unlocked;
-  const std::scoped_lock lock(compilerTurn());
+  const Unlocked unlocked;
+  const std::scoped_lock lock(driver::compilerTurn());
   const ir::ExpressionPool::Scope scope(*source.pool);
   try {
     return work();
@@ -115,18 +111,26 @@ class Notes {
   std::vector<std::string> notes_;
 };
 
-/// Gives whether a feed may need a variant of the library.
-bool compile(nb::handle model, const fs::path& library, CompileOptions options) {
-  const Source source = sourceOf(model);
+/// `models` has them by the names of their entries. Gives whether a feed may need a variant.
+bool compile(const nb::dict& models, const fs::path& library, CompileOptions options) {
+  const Source source = sourceOf(models.values()[0]);
+  std::vector<driver::NamedModel> named;
+  for (const auto& [name, model] : models)
+    named.push_back({nb::cast<std::string>(name), sourceOf(model).model});
   Notes notes(options.import);
   bool assumes = false;
   options.import.onAssumptions = [&](const auto& assumed) { assumes = !assumed.empty(); };
   std::string choice;
   options.onChosen = [&](const std::string& text) { choice = text; };
-  inCompiler(source, [&] { driver::compile(source.model, library, options); });
+  inCompiler(source, [&] { driver::compile(named, library, options); });
   if (!choice.empty()) nb::print(choice.c_str(), nb::str(""));
   notes.warn();
   return assumes;
+}
+
+driver::CachedLibrary compileCached(nb::handle model, const CompileOptions& options) {
+  const Source source = sourceOf(model);
+  return inCompiler(source, [&] { return driver::compileCached(source.model, options); });
 }
 
 Module importModel(nb::handle model, CompileOptions options) {
@@ -193,6 +197,7 @@ void defineOptions(nb::module_& module) {
 }
 
 void define(nb::module_& module) {
+  nb::set_leak_warnings(false);
   translateError<CompileError>("CompileError");
   translateError<DescribedError>("CompileError");
   const nb::object wheel = nb::module_::import_("onnx2so._wheels").attr("nvrtc")();
@@ -204,7 +209,10 @@ void define(nb::module_& module) {
       .def("operation_counts", analysed<analysis::operationCounts>)
       .def("constant_bytes", analysed<analysis::constantBytes>)
       .def("kernel_nodes", kernelNodes);
+  nb::class_<driver::CachedLibrary>(module, "CachedLibrary")
+      .def_ro("path", &driver::CachedLibrary::path);
   module.def("compile", compile);
+  module.def("compile_cached", compileCached);
   module.def("import_model", importModel);
   module.def("parse", parse);
   module.attr("PASSES") = transform::passNames();

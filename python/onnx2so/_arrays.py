@@ -115,6 +115,21 @@ def dense_inputs(
     ]
 
 
+def destination(subject: str, value: Any, dtype: np.dtype[Any], stream: int) -> Any:
+    """A tensor on the GPU, or an array over the memory of `value`, for an output to go in."""
+    if is_on_gpu(value):
+        return gpu_tensor(subject, value, dtype, stream)
+    if not isinstance(value, np.ndarray):
+        if not hasattr(value, "__dlpack__"):
+            raise RunError(f"{subject} must go in an array, not in a {type(value).__name__}")
+        value = host_array(subject, value, dtype)
+    if value.dtype != dtype:
+        raise RunError(f"{subject} must be {dtype}, but its array is {value.dtype}")
+    if not (value.flags.c_contiguous and value.flags.writeable):
+        raise RunError(f"the array for {subject} must be contiguous and writeable")
+    return value
+
+
 def dense_state(values: Mapping[str, Any], dtypes: Mapping[str, np.dtype[Any]]) -> list[Any]:
     """For each tensor of the state, whose types `dtypes` lists in order, its value or None."""
     if not isinstance(values, Mapping):

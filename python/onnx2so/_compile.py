@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from onnx2so._module import Module, handle_of
 from onnx2so._options import CompileOptions, ImportOptions, compiler_options
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 
 
-def _source(model: Source) -> Path | bytes:
+def source_of_model(model: Source) -> Path | bytes:
     if isinstance(model, str | os.PathLike):
         return Path(model)
     if isinstance(model, bytes | bytearray | memoryview):
@@ -28,7 +29,22 @@ def _source(model: Source) -> Path | bytes:
     )
 
 
-def _data_folder(model: Source | Module, folder: str | os.PathLike[str] | None) -> Path | None:
+def _sources(model: Any) -> dict[str, Any]:
+    """By the names of their entries."""
+    if isinstance(model, list | tuple):
+        if not all(isinstance(file, str | os.PathLike) for file in model):
+            raise TypeError("a list of models must hold paths; give others names, in a dict")
+        files, model = model, {Path(file).stem: file for file in model}
+        if len(model) < len(files):
+            raise ValueError("two models have one file name; give them names, in a dict")
+    if not isinstance(model, Mapping):
+        return {"": handle_of(model) if isinstance(model, Module) else source_of_model(model)}
+    if not model:
+        raise ValueError("no model is given")
+    return {name: source_of_model(source) for name, source in model.items()}
+
+
+def _data_folder(model: object, folder: str | os.PathLike[str] | None) -> Path | None:
     if folder is not None and isinstance(model, str | os.PathLike | Module):
         raise ValueError("data_folder is only for a model that is bytes or an onnx.ModelProto")
     return None if folder is None else Path(folder).absolute()
@@ -44,11 +60,11 @@ def import_model(
     from onnx2so import _compiler
 
     given = compiler_options(options, _data_folder(model, data_folder), only_imports=True)
-    return Module(_compiler.import_model(_source(model), given))
+    return Module(_compiler.import_model(source_of_model(model), given))
 
 
 def compile(
-    model: Source | Module,
+    model: Source | Module | Sequence[str | os.PathLike[str]] | Mapping[str, Source],
     library: str | os.PathLike[str],
     *,
     data_folder: str | os.PathLike[str] | None = None,
@@ -57,7 +73,8 @@ def compile(
     """Compiles a model into `library`, with a C header beside it.
 
     The model is an ONNX file, its bytes, a ModelProto or a Module. The external data of bytes and
-    of a ModelProto lies in `data_folder`.
+    of a ModelProto lies in `data_folder`. Several models give an entry each: a list of files, which
+    name their entries, or a mapping from names to models.
 
     The options are those of the command line. `dims` fixes dynamic dimensions, or bounds them by
     (least, greatest). Returns the library's path. Raises ValueError for an option that makes no
@@ -66,9 +83,8 @@ def compile(
     from onnx2so import _compiler
 
     path, folder = Path(library), _data_folder(model, data_folder)
-    given = compiler_options(options, folder)
-    source = handle_of(model) if isinstance(model, Module) else _source(model)
-    may_need_variants = _compiler.compile(source, path, given)
-    if may_need_variants and isinstance(source, bytes):
+    sources = _sources(model)
+    may_need_variants = _compiler.compile(sources, path, compiler_options(options, folder))
+    if may_need_variants and isinstance(source := sources.get(""), bytes):
         keep(path, source, folder)
     return path

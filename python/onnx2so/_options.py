@@ -24,6 +24,7 @@ class ImportOptions(TypedDict, total=False):
     ranks: Mapping[str, int] | None
     outputs: Sequence[str] | None
     state: Mapping[str, str] | Literal["auto"] | None
+    cache: str
     last_position: str | Mapping[str, int] | None
     independent_dims: bool
 
@@ -31,6 +32,7 @@ class ImportOptions(TypedDict, total=False):
 class CompileOptions(ImportOptions, total=False):
     name: str | None
     arch: str | None
+    external_weights: bool
     target: str
     gpu: Sequence[str]
     precision: str

@@ -2,17 +2,17 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from onnx2so import _runtime
 from onnx2so._arrays import ELEMENT_TYPES, KINDS
 from onnx2so._errors import RunError
-from onnx2so._sources import source_of
+from onnx2so._sources import KeptModel, source_of
 from onnx2so._variants import NOTHING, Variants, may_need_variants
 
 # A library takes a map as two inputs.
@@ -33,6 +33,19 @@ class TensorInfo:
     """
 
 
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What the ONNX file says of itself, under onnxruntime's names."""
+
+    version: int
+    description: str
+    producer_name: str
+    domain: str
+    graph_name: str
+    graph_description: str
+    custom_metadata_map: dict[str, str]
+
+
 def _describe(name: str, kind: int, element_type: int, shape: list[int | str]) -> TensorInfo:
     onnx_name, _ = ELEMENT_TYPES[element_type]
     return TensorInfo(name, KINDS[kind].spelling.format(onnx_name), shape)
@@ -41,6 +54,7 @@ def _describe(name: str, kind: int, element_type: int, shape: list[int | str]) -
 class Session(_runtime.Session):
     """A loaded library with the threads and the workspace that run it. `load` makes one."""
 
+    _zipmap = False
     _zipped: Mapping[str, str] = MappingProxyType({})
     """The type of each output that is given as a list of dicts."""
 
@@ -66,9 +80,67 @@ class Session(_runtime.Session):
 
     def get_class_labels(self) -> dict[str, list[int] | list[str]]:
         """For each output that a ZipMap gave in the model, the class of each of its columns."""
-        return dict(json.loads(self._manifest()).get("classes", {}))
+        return dict(self.get_manifest().get("classes", {}))
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """The model's version, description and `metadata_props`."""
+        return ModelMetadata(*self._metadata())
+
+    def get_manifest(self) -> dict[str, Any]:
+        """How the library was built, with the digest of its model."""
+        return dict(json.loads(self._manifest()))
+
+    @cached_property
+    def entries(self) -> Mapping[str, "Session"]:
+        """A session for each model of the library, by name. They share its threads and its state."""
+        sessions = [Session(self, entry) for entry in range(self._entry_count())]
+        for session in sessions if self._zipmap else ():
+            session._zip_outputs()
+        return MappingProxyType({s.get_manifest().get("entry", ""): s for s in sessions})
+
+    def select_rows(
+        self,
+        rows: Sequence["int | tuple[Session, int] | None"],
+        lengths: Sequence[int] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> None:
+        """Makes the batch of the state these rows: its own, another session's, or empty for None.
+
+        `lengths` says how many positions of its cache are each row's own, and `names` which state
+        to change. By default it is all of both.
+        """
+        sources = [row if isinstance(row, tuple) else (None, row) for row in rows]
+        numbers = [row for _, row in sources if row is not None]
+        if min([*numbers, *(() if lengths is None else lengths)], default=0) < 0:
+            raise ValueError("a row or a length must not be negative")
+        chosen = [
+            (source, -1 if row is None else int(row), int(length))
+            for (source, row), length in zip(
+                sources, [-1] * len(sources) if lengths is None else lengths, strict=True
+            )
+        ]
+        indices = self._state_indices
+        try:
+            self._select_rows(chosen, None if names is None else [indices[name] for name in names])
+        except KeyError as error:
+            raise RunError(f"the model has no state {error}; it has {list(indices)}") from None
+
+    @cached_property
+    def _state_indices(self) -> dict[str, int]:
+        return {tensor[0]: index for index, tensor in enumerate(self._state())}
+
+    def close(self) -> None:
+        """Frees the library, for all its entries. Runs that are in progress end as usual."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def _zip_outputs(self) -> None:
+        self._zipmap = True
         for name, labels in self.get_class_labels().items():
             self._zip_output(name, labels)
             key = "string" if str in map(type, labels) else "int64"
@@ -84,28 +156,44 @@ class AdaptiveSession(Session):
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
+        run_options: object = None,
         *,
         out: Mapping[str, Any] | None = None,
         wait: bool = True,
+        timeout: float | None = None,
     ) -> list[Any]:
         variants = self._variants
         needs = variants.needs_of(input_feed) if variants.sessions else NOTHING
         refusal = None
         if needs == NOTHING:
             try:
-                return super().run(output_names, input_feed, out=out, wait=wait)
+                return super().run(
+                    output_names, input_feed, run_options, out=out, wait=wait, timeout=timeout
+                )
             except RunError as error:
                 if (needs := variants.needs_of(input_feed, error)) == NOTHING:
                     raise
                 refusal = str(error)
         session, feed = variants.choose(needs, input_feed)
         try:
-            return session.run(output_names, feed, out=out)
+            return session.run(output_names, feed, run_options, out=out, timeout=timeout)
         except RunError as error:
             if not needs.independent_dims:
                 raise
             # Only the first library speaks of dimensions by the model's names.
             raise RunError(f"{refusal}. Such a library refuses them too: {error}") from None
+
+    def cancel(self) -> None:
+        for session in (super(), *list(self._variants.sessions.values())):
+            session.cancel()
+
+    def release_memory(self) -> None:
+        for session in (super(), *list(self._variants.sessions.values())):
+            session.release_memory()
+
+    def close(self) -> None:
+        super().close()
+        self._variants.close()
 
 
 def load(
@@ -116,11 +204,13 @@ def load(
     device: int = 0,
     stream: int = 0,
     zipmap: bool = False,
-    model: str | os.PathLike[str] | None = None,
+    model: str | os.PathLike[str] | KeptModel | None = None,
+    max_bytes: int | None = None,
 ) -> Session:
     """Loads a library that onnx2so compiled.
 
-    `threads` work on each run; 0 means one for each physical core that the process may use.
+    `threads` work on each run; 0 means one for each physical core that the process may use, in
+    a pool that all such sessions share. A run fails rather than take more memory than `max_bytes`.
     `seed` is that of the random operators that have none. Without it the system chooses one.
     A library that was compiled for a GPU runs on the one numbered `device`, and on `stream`, which
     is the address of a CUDA stream, or 0 for one of its own.
@@ -132,15 +222,24 @@ def load(
         raise ValueError(f"threads must not be negative, but is {threads}")
     if seed is not None and not 0 <= seed < 2**64:
         raise ValueError(f"seed must be from 0 to 2**64 - 1, but is {seed}")
-    session = Session(library, threads, device, stream, seed)
+    if max_bytes is not None and not 0 < max_bytes < 2**63:
+        raise ValueError(f"max_bytes must be above 0, but is {max_bytes}")
+    session = Session(library, threads, device, stream, seed, max_bytes or 0)
     if zipmap:
         session._zip_outputs()
-    if may_need_variants(json.loads(session._manifest())):
+    if may_need_variants(session.get_manifest()) and session._entry_count() == 1:
         # Only such sessions pay for a `run` that is written in Python.
         session.__class__ = AdaptiveSession
-        source = source_of(Path(library)) if model is None else Path(model).absolute()
+        source = model or source_of(Path(library))
+        source = source if isinstance(source, KeptModel) else Path(source).absolute()
         same = partial(
-            load, threads=threads, seed=seed, device=device, stream=stream, zipmap=zipmap
+            load,
+            threads=threads,
+            seed=seed,
+            device=device,
+            stream=stream,
+            zipmap=zipmap,
+            max_bytes=max_bytes,
         )
         cast(AdaptiveSession, session)._variants = Variants(session, source, same)
     return session

@@ -20,16 +20,20 @@ class KeptModel:
     content: mmap
     data_folder: Path | None
 
+    @staticmethod
+    def of(model: bytes, data_folder: Path | None) -> "KeptModel":
+        with tempfile.TemporaryFile() as file:
+            file.write(model)
+            file.flush()
+            return KeptModel(mmap(file.fileno(), 0, access=ACCESS_READ), data_folder)
+
 
 _kept: dict[Path, KeptModel] = {}
 _turn = threading.Lock()
 
 
 def keep(library: Path, model: bytes, data_folder: Path | None) -> None:
-    with tempfile.TemporaryFile() as file:
-        file.write(model)
-        file.flush()
-        kept = KeptModel(mmap(file.fileno(), 0, access=ACCESS_READ), data_folder)
+    kept = KeptModel.of(model, data_folder)
     with _turn:
         _kept.pop(library.resolve(), None)
         _kept[library.resolve()] = kept

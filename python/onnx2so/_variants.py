@@ -78,6 +78,10 @@ class Variants:
         is_tied = self._build["ties_dims"] and "--independent-dims" in str(refusal)
         return Needs(independent_dims=is_tied)
 
+    def close(self) -> None:
+        self._constants, self._build["ranked_inputs"] = frozenset(), []
+        self.sessions.clear()
+
     def choose(
         self, needs: Needs, feed: Mapping[str, Any]
     ) -> tuple[_runtime.Session, Mapping[str, Any]]:

@@ -54,4 +54,17 @@ nb::tuple borrowBits(nb::handle capsule) {
                                                        owner, tensor.stride_ptr(), unsignedType));
 }
 
+nb::ndarray<nb::array_api> gpuView(uintptr_t address, const std::vector<size_t>& shape,
+                                   uint8_t code, uint8_t bits, int device) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return {reinterpret_cast<void*>(address),
+          shape.size(),
+          shape.data(),
+          nb::none(),
+          nullptr,
+          {code, bits, 1},
+          nb::device::cuda::value,
+          device};
+}
+
 }  // namespace onnx2so::python

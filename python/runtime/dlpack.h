@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <string>
+#include <vector>
 
 namespace onnx2so::python {
 
@@ -19,5 +20,9 @@ std::string typeNameOf(const BorrowedTensor& tensor);
 /// over the same memory. That is how a type that NumPy lacks gets there. It is None for a tensor
 /// that is packed.
 nanobind::tuple borrowBits(nanobind::handle capsule);
+
+/// A dense tensor at `address` on the GPU numbered `device`, which lends itself through DLPack.
+nanobind::ndarray<nanobind::array_api> gpuView(uintptr_t address, const std::vector<size_t>& shape,
+                                               uint8_t code, uint8_t bits, int device);
 
 }  // namespace onnx2so::python

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -81,21 +82,36 @@ Session::Port::Port(const onnx2so_tensor_info* info)
     : kind(info->kind), type(info->type), name(info->name), dtype(helper("dtype_of")(info->type)) {}
 
 Session::Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream,
-                 std::optional<uint64_t> seed)
-    : context_(driver::Library(file), threads,
-               {.seed = seed, .cudaDevice = device, .cudaStream = reinterpret_cast<void*>(stream)}),
-      maps_(context_.library().inputs()),
-      stream_(stream) {
+                 std::optional<uint64_t> seed, uint64_t maxBytes)
+    : Session(std::make_shared<Contexts>(
+                  file, threads,
+                  driver::ContextOptions{.seed = seed,
+                                         .cudaDevice = device,
+                                         .cudaStream = reinterpret_cast<void*>(stream),
+                                         .maxBytes = maxBytes}),
+              0, stream) {}
+
+Session::Session(std::shared_ptr<Contexts> contexts, size_t entry, uintptr_t stream)
+    : contexts_(std::move(contexts)), entry_(entry), maps_(library().inputs()), stream_(stream) {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-  for (const onnx2so_tensor_info* info : context_.library().inputs()) inputs_.emplace_back(info);
+  for (const onnx2so_tensor_info* info : library().inputs()) inputs_.emplace_back(info);
   requiredCount_ = inputs_.size();
-  for (const onnx2so_tensor_info* info : context_.library().defaults()) inputs_.emplace_back(info);
-  for (const onnx2so_tensor_info* info : context_.library().outputs()) outputs_.emplace_back(info);
-  for (const onnx2so_tensor_info* info : context_.library().state()) state_.emplace_back(info);
+  for (const onnx2so_tensor_info* info : library().defaults()) inputs_.emplace_back(info);
+  for (const onnx2so_tensor_info* info : library().outputs()) outputs_.emplace_back(info);
+  for (const onnx2so_tensor_info* info : library().state()) state_.emplace_back(info);
   buffers_.resize(outputs_.size());
 }
 
-nb::list Session::run(nb::handle outputNames, nb::handle feed, nb::handle out, bool waits) {
+nb::list Session::run(nb::handle outputNames, nb::handle feed, nb::handle runOptions,
+                      nb::handle out, bool waits, std::optional<double> timeout) {
+  constexpr double kForEver = 1e9;
+  Contexts::Limits limits{.runOptions = runOptions.is_none() ? nb::handle() : runOptions};
+  if (timeout && !(*timeout > 0)) throw nb::value_error("timeout must be above 0");
+  if (timeout) {
+    limits.deadline =
+        Contexts::Clock::now() + std::chrono::duration_cast<Contexts::Clock::duration>(
+                                     std::chrono::duration<double>(std::min(*timeout, kForEver)));
+  }
   if (nb::isinstance<nb::str>(outputNames))
     throw nb::type_error("output_names must be a list of names, or None");
   std::vector<size_t> wanted;
@@ -103,9 +119,9 @@ nb::list Session::run(nb::handle outputNames, nb::handle feed, nb::handle out, b
     for (const nb::handle name : outputNames) wanted.push_back(outputIndex(name));
 
   std::vector<nb::object> arrays =
-      compute(inputArrays(maps_.split(feed)), destinations(out), waits);
+      compute(inputArrays(maps_.split(feed)), destinations(out), waits, limits);
   for (size_t i = 0; !out.is_none() && i < arrays.size(); ++i) {
-    if (nb::isinstance<GpuTensor>(arrays[i])) arrays[i] = out[outputs_[i].name];
+    if (nb::bool_(out.attr("__contains__")(outputs_[i].name))) arrays[i] = out[outputs_[i].name];
   }
   nb::list results;
   for (size_t k = 0; k < (wanted.empty() ? arrays.size() : wanted.size()); ++k) {
@@ -119,7 +135,7 @@ nb::list Session::run(nb::handle outputNames, nb::handle feed, nb::handle out, b
 
 void Session::zipOutput(nb::handle name, nb::list labels) {
   const size_t index = outputIndex(name);
-  const onnx2so_tensor_info& info = *context_.library().outputs()[index];
+  const onnx2so_tensor_info& info = *library().outputs()[index];
   if (info.type != ONNX2SO_FLOAT32 || info.rank != 2 ||
       std::cmp_not_equal(info.shape[1], labels.size())) {
     throw driver::RunError(
@@ -128,22 +144,32 @@ void Session::zipOutput(nb::handle name, nb::list labels) {
   outputs_[index].labels = std::move(labels);
 }
 
+void Session::releaseMemory() {
+  contexts_->releaseMemory();
+  for (OutputBuffers& buffers : buffers_) buffers = {};
+}
+
+void Session::close() {
+  contexts_->close();
+  for (OutputBuffers& buffers : buffers_) buffers = {};
+}
+
 void Session::wait() {
-  const std::unique_lock lock = takeTurn();
-  const nb::gil_scoped_release unlocked;
-  context_.wait();
+  const Contexts::Lease context = lease();
+  const Unlocked unlocked;
+  context->wait();
 }
 
 void Session::resetState() {
-  const std::unique_lock lock = takeTurn();
-  context_.resetState();
+  const Contexts::Lease context = lease();
+  context->resetState();
 }
 
 nb::dict Session::readState() {
-  const std::unique_lock lock = takeTurn();
+  const Contexts::Lease context = lease();
   nb::dict values;
   for (size_t i = 0; i < state_.size(); ++i) {
-    const onnx2so_tensor tensor = context_.readState(i);
+    const onnx2so_tensor tensor = context->readState(i);
     const nb::object array = newArray(state_[i].dtype, tensor, nullptr);
     if (tensor.bytes > 0) std::memcpy(PyArray_DATA(asArray(array)), tensor.data, tensor.bytes);
     values[state_[i].name] = array;
@@ -163,27 +189,33 @@ void Session::setState(nb::handle values) {
     indices.push_back(i);
     tensors.push_back(describe(state_[i].type, asArray(array)));
   }
-  const std::unique_lock lock = takeTurn();
-  context_.setStates(indices, tensors);
+  const Contexts::Lease context = lease();
+  context->setStates(indices, tensors);
 }
 
 void Session::truncateState(int64_t length) {
-  const std::unique_lock lock = takeTurn();
-  context_.truncateState(length);
+  const Contexts::Lease context = lease();
+  context->truncateState(length);
 }
 
-std::optional<size_t> Session::peakBytes(int32_t memory) {
-  const std::unique_lock lock = takeTurn();
-  return context_.peakBytes(memory);
-}
-
-std::unique_lock<std::mutex> Session::takeTurn() {
-  std::unique_lock lock(turn_, std::try_to_lock);
-  if (!lock) {
-    const nb::gil_scoped_release unlocked;
-    lock.lock();
+/// Two threads that take rows from each other's sessions must take their turns in one order.
+void Session::selectRows(const std::vector<std::tuple<Session*, int64_t, int64_t>>& rows,
+                         const std::optional<std::vector<size_t>>& indices) {
+  std::map<Contexts*, std::optional<Contexts::Lease>> leases;
+  leases[contexts_.get()];
+  for (const auto& [source, row, length] : rows) {
+    if (source == nullptr) continue;
+    if (&source->contexts().entries()[0].api() != &contexts().entries()[0].api())
+      throw driver::RunError("a row comes from a session of another library");
+    leases[source->contexts_.get()];
   }
-  return lock;
+  for (auto& [owner, held] : leases) held.emplace(*owner, 0);
+  std::vector<onnx2so_row> chosen;
+  for (const auto& [source, row, length] : rows)
+    chosen.push_back(
+        {source != nullptr ? (*leases[source->contexts_.get()])->get() : nullptr, row, length});
+  const Unlocked unlocked;
+  (*leases[contexts_.get()])->selectRows(chosen, indices);
 }
 
 std::vector<nb::object> Session::inputArrays(nb::handle feed) const {
@@ -209,7 +241,7 @@ std::vector<nb::object> Session::inputArrays(nb::handle feed) const {
   return arrays;
 }
 
-/// For each output, a GpuTensor or nothing.
+/// For each output, a dense array, a GpuTensor or nothing.
 std::vector<nb::object> Session::destinations(nb::handle out) const {
   std::vector<nb::object> tensors(outputs_.size());
   if (out.is_none()) return tensors;
@@ -218,15 +250,16 @@ std::vector<nb::object> Session::destinations(nb::handle out) const {
     if (outputs_[index].type == ONNX2SO_STRING)
       throw driver::RunError(
           nb::str("output {!r} holds strings, so it cannot be in `out`").format(name).c_str());
-    tensors[index] = nb::module_::import_("onnx2so._dlpack")
-                         .attr("gpu_tensor")(nb::str("output {!r}").format(name), out[name],
-                                             outputs_[index].dtype, stream_);
+    tensors[index] = helper("destination")(nb::str("output {!r}").format(name), out[name],
+                                           outputs_[index].dtype, stream_);
   }
   return tensors;
 }
 
-void Session::directToGpu(size_t index, nb::handle destination, onnx2so_tensor& output) const {
-  const onnx2so_tensor given = nb::cast<const GpuTensor&>(destination).describe(output.type);
+void Session::direct(size_t index, nb::handle destination, onnx2so_tensor& output) const {
+  const onnx2so_tensor given = PyArray_Check(destination.ptr())
+                                   ? describe(output.type, asArray(destination))
+                                   : nb::cast<const GpuTensor&>(destination).describe(output.type);
   const auto fail = [&](const char* cause) {
     nb::list shape;
     for (int32_t axis = 0; axis < output.rank; ++axis) shape.append(output.shape[axis]);
@@ -241,7 +274,8 @@ void Session::directToGpu(size_t index, nb::handle destination, onnx2so_tensor& 
 
 /// `arrays` begins as the destinations.
 std::vector<nb::object> Session::compute(const std::vector<nb::object>& inputs,
-                                         std::vector<nb::object> arrays, bool waits) {
+                                         std::vector<nb::object> arrays, bool waits,
+                                         const Contexts::Limits& limits) {
   std::vector<onnx2so_tensor> in(inputs.size());
   std::vector<std::vector<onnx2so_tensor>> items;
   InputStrings strings;
@@ -256,19 +290,16 @@ std::vector<nb::object> Session::compute(const std::vector<nb::object>& inputs,
   }
   std::vector<onnx2so_tensor> out(outputs_.size(), {.struct_size = sizeof(onnx2so_tensor)});
 
-  const std::unique_lock lock = takeTurn();
-  context_.prepare(in, out);
+  Contexts::Lease context(*contexts_, entry_, limits);
+  context->prepare(in, out);
   for (size_t i = 0; i < out.size(); ++i) {
-    if (arrays[i].is_valid()) directToGpu(i, arrays[i], out[i]);
+    if (arrays[i].is_valid()) direct(i, arrays[i], out[i]);
     if (out[i].type == ONNX2SO_STRING) out[i].memory = ONNX2SO_MEMORY_CONTEXT;
-    if (out[i].memory != ONNX2SO_MEMORY_CALLER) continue;
+    if (arrays[i].is_valid() || out[i].memory != ONNX2SO_MEMORY_CALLER) continue;
     arrays[i] = newOutput(i, out[i]);
     out[i].data = PyArray_DATA(asArray(arrays[i]));
   }
-  {
-    const nb::gil_scoped_release unlocked;
-    waits ? context_.run(in, out) : context_.queueRun(in, out);
-  }
+  context.run(in, out, waits);
   for (size_t i = 0; i < out.size(); ++i) {
     if (out[i].memory == ONNX2SO_MEMORY_CONTEXT) arrays[i] = copyOutput(i, out[i]);
   }

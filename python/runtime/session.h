@@ -3,11 +3,11 @@
 #include <nanobind/nanobind.h>
 
 #include <filesystem>
-#include <mutex>
 #include <optional>
+#include <tuple>
 #include <vector>
 
-#include "driver/loader/library.h"
+#include "python/runtime/contexts.h"
 #include "python/runtime/maps.h"
 #include "python/runtime/output_buffers.h"
 
@@ -18,16 +18,22 @@ namespace onnx2so::python {
 class Session {
  public:
   Session(const std::filesystem::path& file, int threads, int64_t device, uintptr_t stream,
-          std::optional<uint64_t> seed);
+          std::optional<uint64_t> seed, uint64_t maxBytes);
+  /// Another entry of the same library, on the same contexts.
+  Session(const Session& first, size_t entry) : Session(first.contexts_, entry, first.stream_) {}
 
-  const driver::Context& context() const { return context_; }
+  Contexts& contexts() const { return *contexts_; }
+  const driver::Library& library() const { return contexts_->entries().at(entry_); }
 
-  /// The outputs named, or all of them for None, as new arrays, lists of those, or None. Calls from
-  /// several threads take turns. `out` is None, or has tensors on the GPU for some outputs to go
-  /// in. Unless it `waits`, a run whose tensors are all there may only be queued.
-  nanobind::list run(nanobind::handle outputNames, nanobind::handle feed, nanobind::handle out,
-                     bool waits);
+  /// The outputs named, or all of them for None, as new arrays, lists of those, or None. `out` is
+  /// None, or has arrays or tensors on the GPU for some outputs to go in. Unless it `waits`, a run
+  /// whose tensors are all on the GPU may only be queued.
+  nanobind::list run(nanobind::handle outputNames, nanobind::handle feed,
+                     nanobind::handle runOptions, nanobind::handle out, bool waits,
+                     std::optional<double> timeout);
   void wait();
+  void releaseMemory();
+  void close();
   /// From now on `run` gives that output as a dict for each row, with these labels for its columns.
   void zipOutput(nanobind::handle name, nanobind::list labels);
 
@@ -37,7 +43,10 @@ class Session {
   /// Sets those that `values` names: all of them, or else none.
   void setState(nanobind::handle values);
   void truncateState(int64_t length);
-  std::optional<size_t> peakBytes(int32_t memory);
+  /// Each row is a session of the same library or None, a row and a length, as onnx2so_row has
+  /// them.
+  void selectRows(const std::vector<std::tuple<Session*, int64_t, int64_t>>& rows,
+                  const std::optional<std::vector<size_t>>& indices);
 
  private:
   struct Port {
@@ -51,17 +60,21 @@ class Session {
     std::optional<nanobind::list> labels;
   };
 
-  std::unique_lock<std::mutex> takeTurn();
+  Session(std::shared_ptr<Contexts> contexts, size_t entry, uintptr_t stream);
+
+  Contexts::Lease lease() const { return {*contexts_, entry_}; }
   std::vector<nanobind::object> inputArrays(nanobind::handle feed) const;
   std::vector<nanobind::object> destinations(nanobind::handle out) const;
   std::vector<nanobind::object> compute(const std::vector<nanobind::object>& inputs,
-                                        std::vector<nanobind::object> arrays, bool waits);
-  void directToGpu(size_t index, nanobind::handle destination, onnx2so_tensor& output) const;
+                                        std::vector<nanobind::object> arrays, bool waits,
+                                        const Contexts::Limits& limits);
+  void direct(size_t index, nanobind::handle destination, onnx2so_tensor& output) const;
   nanobind::object newOutput(size_t index, const onnx2so_tensor& tensor);
   nanobind::object copyOutput(size_t index, const onnx2so_tensor& output);
   size_t outputIndex(nanobind::handle name) const;
 
-  driver::Context context_;
+  std::shared_ptr<Contexts> contexts_;
+  size_t entry_;
   InputMaps maps_;
   uintptr_t stream_;
   /// Those from `requiredCount_` on have defaults.
@@ -70,8 +83,6 @@ class Session {
   std::vector<Port> outputs_;
   std::vector<Port> state_;
   std::vector<OutputBuffers> buffers_;
-  /// Guards the context. Nobody waits for it while holding the GIL.
-  std::mutex turn_;
 };
 
 }  // namespace onnx2so::python

@@ -45,15 +45,27 @@ struct CopyKernel {
   static constexpr int32_t kThreads = 256;
 };
 
+/// The kernel of a RowWrite, whose fields are its words. It has as many threads in a block, and
+/// each moves one Unit of 4 or 1 bytes.
+struct RowKernel {
+  // clang-format off
+  enum Word : int64_t {
+    Cache = Device::FirstBuffer, Fresh, Starts, Undo, Before, After, Rows, Tokens, ItemBytes, Wraps,
+    Undoes, Unit, WordCount
+  };
+  // clang-format on
+  static_assert(sizeof(RowWrite) == (Unit - Cache) * sizeof(uint64_t));
+};
+
 struct Code {
   DeviceCode device;
   Table<Module> modules;
   Table<Function> functions;
-  const char* weights;
   int64_t weightBytes;
   /// The most that any function needs.
   int64_t workspaceBytes;
-  /// The functions from this one on are each chip's CopyKernel, if the plan copies by kernels.
+  /// The functions from this one on are each chip's CopyKernel and RowKernel, if a plan needs
+  /// either.
   int64_t firstCopyKernel;
 };
 

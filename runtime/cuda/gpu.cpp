@@ -18,13 +18,13 @@ class Gpu final : public Device {
 
   size_t ownBytes() const { return ownBytes_; }
 
-  onnx2so_status open(const Code& code, int64_t workspaces, const char*& message) {
+  onnx2so_status open(const Code& code, const DeviceNeeds& needs, const char*& message) {
     onnx2so_status status = stream_.open(options_.cuda_device, options_.cuda_stream, message);
     if (status != ONNX2SO_OK) return status;
     const Visit visit(*this);
-    meter_.add(workspaces * code.workspaceBytes);
-    residence_ = Residence::join(code, stream_, status, message);
-    if (status != ONNX2SO_OK || stream_.reserveWorkspaces(workspaces, code.workspaceBytes))
+    meter_.add(needs.workspaces * code.workspaceBytes);
+    residence_ = Residence::join(code, needs.weights, stream_, status, message);
+    if (status != ONNX2SO_OK || stream_.reserveWorkspaces(needs.workspaces, code.workspaceBytes))
       return status;
     message = "out of memory: the GPU has no room for the kernels' workspace";
     return ONNX2SO_ERROR_RESOURCE;
@@ -45,7 +45,7 @@ class Gpu final : public Device {
 
   int32_t kind() const override { return ONNX2SO_MEMORY_CUDA; }
   char* allocate(int64_t bytes) override {
-    char* start = stream_.allocate(bytes);
+    char* start = meter_.admits(bytes, options_.max_bytes) ? stream_.allocate(bytes) : nullptr;
     if (start != nullptr) meter_.add(bytes);
     return start;
   }
@@ -53,7 +53,7 @@ class Gpu final : public Device {
     meter_.add(-bytes);
     stream_.release(start);
   }
-  int64_t peakBytes() const override { return meter_.peak; }
+  Meter& meter() override { return meter_; }
   void copy(void* to, const void* from, int64_t bytes) override { stream_.copy(to, from, bytes); }
   void copyRuns(char* to, const char* from, const Runs& runs) override {
     stream_.copyRuns(to, from, runs);
@@ -90,6 +90,18 @@ class Gpu final : public Device {
     graphs_.launch(residence_->copyKernel(), blocks, {words, CopyKernel::WordCount});
   }
 
+  void writeRows(const RowWrite& write) override {
+    const int64_t unit = write.itemBytes % 4 == 0 ? 4 : 1;
+    const int64_t positions = write.tokens + (write.undoes != 0 ? 0 : write.after - write.before);
+    const int64_t threads = positions * write.rows * (write.itemBytes / unit);
+    if (threads == 0) return;
+    uint64_t words[RowKernel::WordCount]{};
+    __builtin_memcpy(words + RowKernel::Cache, &write, sizeof write);
+    words[RowKernel::Unit] = unit;
+    graphs_.launch(residence_->rowKernel(), (threads - 1) / CopyKernel::kThreads + 1,
+                   {words, RowKernel::WordCount});
+  }
+
   uint32_t takeFailure() override { return stream_.takeFailure(); }
   void* lendStream() override { return stream_.lend(); }
   bool replay(const uint64_t* key) override { return graphs_.replay(key); }
@@ -121,7 +133,7 @@ onnx2so_status openGpu(const Code& code, const onnx2so_options& options, DeviceN
   }
   Carver carver(memory);
   Gpu* gpu = new (At{carver.take<Gpu>(1)}) Gpu(options, needs, carver);
-  const onnx2so_status status = gpu->open(code, needs.workspaces, message);
+  const onnx2so_status status = gpu->open(code, needs, message);
   if (status == ONNX2SO_OK) {
     device = gpu;
   } else {

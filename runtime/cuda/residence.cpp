@@ -5,18 +5,8 @@
 namespace onnx2so::runtime::cuda {
 namespace {
 
-Atomic<uint32_t> residencesAreLocked;
+os::Mutex residencesMutex;
 Residence* residences = nullptr;
-
-struct ResidencesLock : Pinned {
-  ResidencesLock() {
-    while (residencesAreLocked.exchange(1) != 0) os::sleepOn(residencesAreLocked, 1);
-  }
-  ~ResidencesLock() {
-    residencesAreLocked.store(0);
-    os::wakeAll(residencesAreLocked);
-  }
-};
 
 /// The first with griddepcontrol. Older code has no wait in it, whichever GPU runs it.
 constexpr int32_t kFirstWithDependentLaunch = 90;
@@ -65,9 +55,9 @@ Residence* Residence::create(const Code& code, int32_t ordinal) {
   return made;
 }
 
-Residence* Residence::join(const Code& code, Stream& stream, onnx2so_status& status,
-                           const char*& message) {
-  const ResidencesLock lock;
+Residence* Residence::join(const Code& code, const char* weights, Stream& stream,
+                           onnx2so_status& status, const char*& message) {
+  const os::Lock lock(residencesMutex);
   Residence* found = residences;
   while (found != nullptr && found->ordinal_ != stream.ordinal()) found = found->next_;
   if (found == nullptr) {
@@ -77,7 +67,7 @@ Residence* Residence::join(const Code& code, Stream& stream, onnx2so_status& sta
       message = "out of memory";
       return nullptr;
     }
-    status = found->load(stream, message);
+    status = found->load(weights, stream, message);
     if (status != ONNX2SO_OK) {
       found->destroy(stream);
       return nullptr;
@@ -90,7 +80,7 @@ Residence* Residence::join(const Code& code, Stream& stream, onnx2so_status& sta
 }
 
 void Residence::quit(Stream& stream) {
-  const ResidencesLock lock;
+  const os::Lock lock(residencesMutex);
   if (--users_ > 0) return;
   Residence** link = &residences;
   while (*link != this) link = &(*link)->next_;
@@ -98,7 +88,7 @@ void Residence::quit(Stream& stream) {
   destroy(stream);
 }
 
-onnx2so_status Residence::load(Stream& stream, const char*& message) {
+onnx2so_status Residence::load(const char* weights, Stream& stream, const char*& message) {
   const auto fail = [&](onnx2so_status status, const char* cause) {
     message = cause;
     return status;
@@ -124,7 +114,7 @@ onnx2so_status Residence::load(Stream& stream, const char*& message) {
   weights_ = stream.allocate(code_.weightBytes);
   if (weights_ == nullptr)
     return fail(ONNX2SO_ERROR_RESOURCE, "out of memory: the GPU has no room for the weights");
-  stream.copy(weights_, code_.weights, code_.weightBytes);
+  stream.copy(weights_, weights, code_.weightBytes);
   Text cause;
   if (stream.finish(cause) == ONNX2SO_OK) return ONNX2SO_OK;
   return fail(ONNX2SO_ERROR_RESOURCE, "the weights could not be copied to the GPU");

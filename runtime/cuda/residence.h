@@ -5,23 +5,24 @@
 namespace onnx2so::runtime::cuda {
 
 /// The weights and the kernels of this library on one GPU. The contexts on that GPU share them, and
-/// they go with the last. The list of these is the only thing in a library that is ever written.
+/// they go with the last.
 class Residence {
  public:
   /// Gives null after a failure. For both of these, the stream must have been entered.
-  static Residence* join(const Code& code, Stream& stream, onnx2so_status& status,
-                         const char*& message);
+  static Residence* join(const Code& code, const char* weights, Stream& stream,
+                         onnx2so_status& status, const char*& message);
   void quit(Stream& stream);
 
   const char* weights() const { return weights_; }
   const Entry& entry(int32_t function) const { return entries_[function]; }
-  const Entry& copyKernel() const { return entries_[code_.firstCopyKernel + chip_]; }
+  const Entry& copyKernel() const { return entries_[code_.firstCopyKernel + 2 * int64_t{chip_}]; }
+  const Entry& rowKernel() const { return (&copyKernel())[1]; }
 
  private:
   Residence(const Code& code, int32_t ordinal, Carver& carver);
 
   static Residence* create(const Code& code, int32_t ordinal);
-  onnx2so_status load(Stream& stream, const char*& message);
+  onnx2so_status load(const char* weights, Stream& stream, const char*& message);
   bool loadKernels(Stream& stream, int64_t binary);
   void unloadKernels(Stream& stream);
   void destroy(Stream& stream);

@@ -140,7 +140,7 @@ def test_a_wrong_tensor_on_the_gpu_is_refused(gpu, library):
             "input 'x' is not in the memory of the context's GPU",
         ),
         ({}, {"y": Tensor(gpu, x[:5])}, r"output 'y' must have the shape \[6, 8\]"),
-        ({}, {"y": x}, "output 'y' must be a tensor on a GPU"),
+        ({}, {"y": x}, "output 'y' overlaps input 'x'"),
         ({"x": (both := Tensor(gpu, x))}, {"y": both}, "output 'y' overlaps input 'x'"),
     ]:
         with pytest.raises(onnx2so.RunError, match=cause):
@@ -227,7 +227,7 @@ def test_without_a_driver_or_a_toolkit_the_error_says_what_is_missing(library):
         ("--gpu sm_90", 2, "needs the target 'cuda'"),
         ("--emit cuda", 2, "only the target 'cuda'"),
         ("--target cuda --gpu sm_75", 2, "from sm_80 up, not 'sm_75'"),
-        ("--target cuda --precision f8", 2, "f32, tf32, f16 or bf16"),
+        ("--target cuda --precision f8", 2, "f32, tf32, f16, bf16 or int8"),
         ("--target cuda --gpu sm_99", 1, "does not know sm_99"),
     ],
 )

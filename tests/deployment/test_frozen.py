@@ -88,6 +88,8 @@ int main(void) {
   float y[2], noise[2];
   onnx2so_context* context;
   if (stream_create(&options, &context, NULL) || stream_run(context, 2, x, y, noise)) return 1;
+  onnx2so_tensor total = {.struct_size = sizeof total, .data = noise, .bytes = sizeof noise};
+  if (stream_read_state(context, 1, &total) || stream_set_state(context, 1, &total)) return 3;
   if (stream_truncate_state(context, 1) || stream_read_state(context, 0, &log)) return 2;
   printf("%g %g %d", y[0], y[1], (int)log.shape[0]);
   stream_destroy(context);

@@ -23,8 +23,10 @@ SCORER = """g (int64[batch, seq] ids, float[batch, seq] scale) => (float[batch, 
 
 # A library whose runtime is instrumented, and which runs the plan inside an ordinary one.
 INSTRUMENTED = """
+#define dladdr1 declared_otherwise_by_the_runtime
 #include <dlfcn.h>
 #include <link.h>
+#undef dladdr1
 #define onnx2so_library (*borrowed)
 {includes}
 const onnx2so::runtime::Library* borrowed = [] {{
@@ -64,7 +66,10 @@ def test_the_runtime_under_sanitizers(checks, support):
     symbols = subprocess.check_output(["nm", library], text=True)
     Path("instrumented.cpp").write_text(
         INSTRUMENTED.format(
-            includes="".join(f'#include "{f}"\n' for f in sorted(ROOT.glob("runtime/*.cpp"))),
+            includes="".join(
+                f'#include "{f}"\n'
+                for f in sorted([*ROOT.glob("runtime/*.cpp"), *ROOT.glob("runtime/state/*.cpp")])
+            ),
             library=library,
             offset=re.search(r"(\w+) \w onnx2so_library$", symbols, re.MULTILINE)[1],
         )

@@ -44,3 +44,8 @@ def oracle(model):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def weight_bytes(library):
+    symbols = subprocess.check_output(["nm", "--print-size", library], text=True).splitlines()
+    return sum(int(line.split()[1], 16) for line in symbols if line.endswith(" onnx2so_weights"))

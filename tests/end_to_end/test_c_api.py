@@ -16,7 +16,7 @@ LANGUAGES = {
     "cpp": ["clang++-22", "-std=c++11", "-pedantic", *STRICT],
 }
 
-# The start of a program. It refuses the allocation whose number is `failing`.
+# The start of a program. It refuses the allocations from number `failing` on, unless that is 0.
 COUNTING_ALLOCATOR = """
 #include <stdint.h>
 #include <stdio.h>
@@ -26,7 +26,7 @@ static int allocations, held, failing;
 static void* allocate(void* data, size_t bytes, size_t alignment) {
   char *block, *start;
   (void)data;
-  if (++allocations == failing) return NULL;
+  if (++allocations >= failing && failing != 0) return NULL;
   ++held;
   block = malloc(bytes + alignment + sizeof block);
   start = block + sizeof block;

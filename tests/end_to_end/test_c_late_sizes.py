@@ -62,6 +62,7 @@ def test_any_allocation_may_fail_and_the_next_run_works():
           failing = allocations + step;
           if (count_to(100) != ONNX2SO_ERROR_RESOURCE) break;
           puts(count_error(context));
+          failing = 0;
           if (count_to(100) || shape[0] != 101 || trail[100] != 100) return 1;
           count_destroy(context);
         }

@@ -34,13 +34,15 @@ def test_the_readme_from_the_shell_and_from_c():
     ((expected,),) = oracle(DEMO / "digits.onnx").run(None, {"image": image})
     assert expected.argmax() == 1
     assert printed.endswith(f"It is a 1 with probability {expected[1]:.2f}\n")
+    assert printed.endswith(subprocess.check_output([Path("main").absolute()], text=True, cwd="/"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/passes.md"])
-def test_python_examples(page):
-    (program,) = examples(page, "python")
-    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert printed.split()[-1] == str(np.load(DEMO / "held_out.npz")["labels"][0])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/passes.md", "docs/from-onnxruntime.md"])
+def test_python_examples(page, monkeypatch):
+    monkeypatch.setenv("ONNX2SO_CACHE", "cache")
+    programs = examples(page, "python")
+    printed = [subprocess.check_output([sys.executable, "-c", x], text=True) for x in programs]
+    assert {text.split()[-1] for text in printed} == {str(np.load(DEMO / "held_out.npz")["labels"][0])}
 
 
 def test_the_list_of_operators_is_current():

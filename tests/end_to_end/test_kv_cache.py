@@ -1,13 +1,10 @@
 """State that grows in place, as a decoder's KV cache does."""
 
-import itertools
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onnx2so
-from examples.generate import generate
 from tests.end_to_end.support import EXPORTS, cli, oracle, parse_model, report, write_model
 from tests.end_to_end.test_c_api import COUNTING_ALLOCATOR, build_and_run
 
@@ -79,15 +76,14 @@ def test_a_run_past_the_bound_or_with_a_bad_token_leaves_the_cache(session):
     assert_allclose(logits, in_one_run(BOUND)[0][:, -1:], atol=1e-4)
 
 
-def test_the_example_decodes_greedily_and_reuses_what_prompts_share(llama, monkeypatch):
-    monkeypatch.setattr(generate, "PIECE", 4)
-    decoder = generate.Decoder(llama, threads=1)
+def test_generating_takes_a_prompt_in_pieces_and_reuses_what_is_cached(session, monkeypatch):
+    monkeypatch.setattr("onnx2so._decoder.PIECE", 4)
     first, second = IDS[0, :10].tolist(), [*IDS[0, :6].tolist(), *IDS[1, :3].tolist()]
-    for prompt in [first, second, second]:
-        tokens = [*prompt, *itertools.islice(decoder.continuation(prompt), 8)]
+    for prompt, cached in [(first, 0), (second, 6), (second, 8)]:
+        tokens = [*prompt, *onnx2so.generate(session, prompt, max_tokens=8, cached=cached)]
         logits, cache = in_one_run(len(tokens) - 1, np.array([tokens]))
         assert tokens[len(prompt) :] == logits[0, len(prompt) - 1 :].argmax(-1).tolist()
-        assert_allclose(list(decoder.session.read_state().values()), cache, atol=1e-4)
+        assert_allclose(list(session.read_state().values()), cache, atol=1e-4)
 
 
 DECODING = rf"""

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx2so
-from tests.end_to_end.support import cli, oracle, parse_model
+from tests.end_to_end.support import cli, oracle, parse_model, weight_bytes
 
 F32, U8, I8 = np.float32, np.uint8, np.int8
 FLOAT8 = [
@@ -317,7 +317,7 @@ def test_a_compressed_embedding_is_stored_once(dtype, bits, is_tied, random):
         map(numpy_helper.from_array, [codes, factors], ["codes", "factors"])
     )
     library, feed = onnx2so.compile(model, "model.so"), {"ids": np.array([999, 0, -7])}
-    assert library.stat().st_size < codes.size * bits / 8 + factors.nbytes + 150_000
+    assert weight_bytes(library) < codes.size * bits / 8 + factors.nbytes + 10_000
     (expected,) = oracle(model.SerializeToString()).run(None, feed)
     (found,) = onnx2so.load(library).run(None, feed)
     np.testing.assert_allclose(found, expected, 0, 1e-5 * np.abs(expected).max())

@@ -183,10 +183,15 @@ def test_a_reduction_runs_straight_through_short_lines(node):
 
 
 def test_weights_on_the_left_of_a_few_columns():
+    model = model_of("g (float[70, n] x) => (y) { y = MatMul(w, x) }", w=normal(1100, 70))
+    check(model, "GEMV of 4 columns", *({"x": normal(70, n)} for n in (0, 1, 3, 5)))
+
+
+def test_compressed_weights_on_the_left_are_packed_as_those_on_the_right():
     graph = "g (float[70, n] x) => (y) { w = DequantizeLinear(codes, scale)  y = MatMul(w, x) }"
     codes = RANDOM.integers(-99, 99, (1100, 70), "i1")
     model = model_of(graph, codes=codes, scale=np.float32(0.1))
-    check(model, "GEMV of 4 columns", *({"x": normal(70, n)} for n in (0, 1, 3, 5)))
+    check(model, "weights in L2", *({"x": normal(70, n)} for n in (0, 1, 3, 5, 40)))
 
 
 def test_a_shallow_matmul_writes_long_runs():

@@ -268,6 +268,7 @@ int main(void) {
   tensors[1].shape = sizes + 1;
   failing = allocations + 1;
   show(context, ledger_entry()->set_states(context, both, tensors, 2));
+  failing = 0;
   show(context, ledger_entry()->set_states(context, both, tensors, 2));
   ledger_destroy(context);
   return held;

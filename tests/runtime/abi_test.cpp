@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/onnx2so.h"
+#include "runtime/thread_pool.h"
 
 namespace {
 
@@ -37,7 +38,27 @@ TEST(Abi, Options) {
   EXPECT_THAT(offsetsOf(&T::struct_size, &T::threads, &T::allocate, &T::release, &T::allocator_data,
                         &T::parallel_for, &T::executor_data, &T::cuda_device, &T::cuda_stream),
               ElementsAre(0, 4, 8, 16, 24, 32, 40, 48, 56));
-  EXPECT_THAT(offsetsOf(&T::seed, &T::has_seed), ElementsAre(64, 72));
+  EXPECT_THAT(offsetsOf(&T::seed, &T::has_seed, &T::pool, &T::max_bytes),
+              ElementsAre(64, 72, 80, 88));
+}
+
+TEST(Abi, Row) {
+  using T = onnx2so_row;
+  EXPECT_THAT(offsetsOf(&T::context, &T::row, &T::length), ElementsAre(0, 8, 16));
+  EXPECT_EQ(sizeof(T), 24);
+}
+
+TEST(Abi, Metadata) {
+  using T = onnx2so_metadata;
+  EXPECT_THAT(offsetsOf(&T::struct_size, &T::version, &T::description, &T::producer, &T::domain,
+                        &T::graph_name, &T::graph_description, &T::count, &T::keys, &T::values),
+              ElementsAre(0, 8, 16, 24, 32, 40, 48, 56, 64, 72));
+}
+
+TEST(Abi, Pool) {
+  using T = onnx2so_pool;
+  EXPECT_THAT(offsetsOf(&T::threads, &T::enter, &T::leave, &T::share, &T::destroy),
+              ElementsAre(0, 8, 16, 24, 32));
 }
 
 TEST(Abi, StepInfo) {
@@ -61,6 +82,9 @@ TEST(Abi, Functions) {
   EXPECT_THAT(offsetsOf(&T::queue_run, &T::wait, &T::peak_bytes), ElementsAre(192, 200, 208));
   EXPECT_THAT(offsetsOf(&T::default_count, &T::default_info, &T::entry_count, &T::entry_at),
               ElementsAre(216, 224, 232, 240));
+  EXPECT_THAT(offsetsOf(&T::select_rows, &T::cancel, &T::set_timeout, &T::set_interrupt,
+                        &T::release_memory, &T::create_pool, &T::destroy_pool, &T::metadata),
+              ElementsAre(248, 256, 264, 272, 280, 288, 296, 304));
 }
 
 TEST(Abi, Enumerators) {
@@ -75,6 +99,7 @@ TEST(Abi, Enumerators) {
                                 ONNX2SO_KIND_OPTIONAL_SEQUENCE, ONNX2SO_KIND_NONE}),
               ElementsAre(1, 2, 3, 4));
   EXPECT_EQ(ONNX2SO_MEMORY_CUDA, 2);
+  EXPECT_EQ(ONNX2SO_ERROR_CANCELLED, 6);
 }
 
 }  // namespace

@@ -88,7 +88,9 @@ constexpr Plan kPlan = {.inputs = tableOf(kInputs),
 struct Call {
   explicit Call(int64_t size, float value = 9) : n(size), x(size, value), y(size) {}
 
-  onnx2so_status run(Context& context) { return context.run({&input, inputCount}, {&output, 1}); }
+  onnx2so_status run(Context& context) {
+    return context.run(0, {&input, inputCount}, {&output, 1});
+  }
 
   int64_t n;
   std::vector<float> x, y;
@@ -112,7 +114,8 @@ class ContextTest : public testing::Test {
   }
 
   onnx2so_status create(const Plan& plan = kPlan) {
-    return Context::create(plan, &options, context, message);
+    entry.plan = &plan;
+    return Context::create(library, &options, context, message);
   }
 
   static void* allocate(void* data, size_t bytes, size_t alignment) {
@@ -135,6 +138,8 @@ class ContextTest : public testing::Test {
                           .allocate = allocate,
                           .release = release,
                           .allocator_data = this};
+  Entry entry{.plan = &kPlan, .selector = kNoSelector};
+  const Library library{.entries = {&entry, 1}};
   Context* context = nullptr;
   const char* message = nullptr;
   int allocations = 0;
@@ -166,7 +171,7 @@ TEST_F(ContextTest, PrepareTellsSizesWithoutDataOrAllocation) {
   call.input.data = nullptr;
   call.output.bytes = 0;
   size_t workspace = 0;
-  ASSERT_EQ(context->prepare({&call.input, 1}, {&call.output, 1}, &workspace), ONNX2SO_OK);
+  ASSERT_EQ(context->prepare(0, {&call.input, 1}, {&call.output, 1}, &workspace), ONNX2SO_OK);
   EXPECT_EQ(call.output.bytes, 400);
   EXPECT_EQ(workspace, 448);
   EXPECT_EQ(allocations, 1);
@@ -267,6 +272,34 @@ TEST_F(ContextTest, RoundsToNearestAndKeepsTheCallersFloatingPointState) {
   EXPECT_LT(third, 1.0F / 3);
 }
 
+TEST_F(ContextTest, StaysWithinItsLimitAndGivesMemoryBack) {
+  options.max_bytes = 100'000;
+  ASSERT_EQ(create(), ONNX2SO_OK);
+  EXPECT_EQ(Call(20'000).run(*context), ONNX2SO_OK);
+  // A quarter more would not fit.
+  EXPECT_EQ(Call(21'000).run(*context), ONNX2SO_OK);
+  EXPECT_EQ(Call(30'000).run(*context), ONNX2SO_ERROR_RESOURCE);
+  EXPECT_THAT(context->error(), HasSubstr("max_bytes is 100000"));
+  EXPECT_LE(context->peakBytes(ONNX2SO_MEMORY_CONTEXT), 100'000);
+  EXPECT_EQ(Call(10, -1).run(*context), ONNX2SO_ERROR_VALUE);
+  EXPECT_EQ(live.size(), 1);
+  EXPECT_EQ(Call(10).run(*context), ONNX2SO_OK);
+  context->releaseMemory();
+  EXPECT_EQ(live.size(), 1);
+  EXPECT_EQ(Call(10).run(*context), ONNX2SO_OK);
+}
+
+TEST_F(ContextTest, StopsWithinAKernelWhenItsTimeIsUp) {
+  ASSERT_EQ(create(), ONNX2SO_OK);
+  context->watch().setTimeout(1e-9);
+  Call call(1'000'000);
+  EXPECT_EQ(call.run(*context), ONNX2SO_ERROR_CANCELLED);
+  EXPECT_THAT(call.y, Each(0));
+  context->watch().setTimeout(0);
+  context->watch().cancel();
+  EXPECT_EQ(call.run(*context), ONNX2SO_OK);
+}
+
 TEST_F(ContextTest, RefusesACpuThatLacksAFeature) {
   // No machine has the words of both architectures.
   const CpuRequirement requirements[] = {{"lacks it", 1, FeatureWord::Hwcap},
@@ -295,9 +328,9 @@ TEST_F(ContextTest, TakesLongerOptionsOnlyIfWhatItDoesNotKnowIsZero) {
     int64_t newer;
   } longer{options, 1};
   longer.known.struct_size = sizeof longer;
-  EXPECT_EQ(Context::create(kPlan, &longer.known, context, message), ONNX2SO_ERROR_UNSUPPORTED);
+  EXPECT_EQ(Context::create(library, &longer.known, context, message), ONNX2SO_ERROR_UNSUPPORTED);
   longer.newer = 0;
-  ASSERT_EQ(Context::create(kPlan, &longer.known, context, message), ONNX2SO_OK);
+  ASSERT_EQ(Context::create(library, &longer.known, context, message), ONNX2SO_OK);
   EXPECT_EQ(context->threads(), 2);
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/thread_pool.h"
+#include "runtime/launcher.h"
 
 #include <gmock/gmock.h>
 #include <sys/wait.h>
@@ -24,8 +24,12 @@ class TestPool {
  public:
   explicit TestPool(onnx2so_options options)
       : lanes_(options.threads), scratch_(options.threads), carver_(lanes_.data()) {
-    pool_.emplace(options, carver_);
-    EXPECT_TRUE(pool_->start());
+    own_.emplace(options, carver_);
+    EXPECT_TRUE(own_->start());
+    pool_.emplace(*own_, watch_);
+  }
+  explicit TestPool(onnx2so_pool& shared) : scratch_(shared.threads) {
+    pool_.emplace(shared, watch_);
   }
   explicit TestPool(int32_t threads) : TestPool(onnx2so_options{.threads = threads}) {}
 
@@ -69,7 +73,9 @@ class TestPool {
   std::vector<Block> lanes_;
   std::vector<Block> scratch_;
   Carver carver_;
-  std::optional<ThreadPool> pool_;
+  std::optional<ThreadPool> own_;
+  Watch watch_;
+  std::optional<Launcher> pool_;
 };
 
 /// The states of the process's other threads: 'S' for one that sleeps.
@@ -176,6 +182,25 @@ TEST(ThreadPool, TheChildOfAForkGetsNewWorkers) {
     waitpid(child, &status, 0);
     EXPECT_EQ(status, 0);
   }
+}
+
+TEST(ThreadPool, ServesSeveralCallersAtOnce) {
+  onnx2so_pool* shared = ThreadPool::create(3);
+  {
+    std::vector<std::jthread> callers;
+    for (int k = 0; k < 4; ++k) {
+      callers.emplace_back([&] {
+        TestPool own(*shared);
+        for (int round = 0; round < 2000; ++round) {
+          ASSERT_THAT(own.count(round % 40), Each(1));
+          if (round % 3 == 0) own.rest();
+        }
+        own.rest();
+      });
+    }
+  }
+  awaitOtherThreads("SS");
+  shared->destroy(shared);
 }
 
 TEST(ThreadPool, UsesTheCallersExecutorInsteadOfThreads) {

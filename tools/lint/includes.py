@@ -5,7 +5,16 @@ from pathlib import Path
 
 LLVM = ("llvm/", "llvm-c/", "lld/")
 ONNX = ("onnx/", "google/protobuf/")
-FOLDERS = ("ir/", "frontend/", "optimizer/", "codegen/", "runtime/", "driver/", "python/")
+FOLDERS = (
+    "ir/",
+    "frontend/",
+    "optimizer/",
+    "codegen/",
+    "runtime/",
+    "driver/",
+    "provider/",
+    "python/",
+)
 
 # What a folder may include besides its own headers. Headers under none of RESTRICTED, such as
 # the standard library's, fmt's and those of support/, are open to all.
@@ -17,7 +26,8 @@ ALLOWED: dict[str, tuple[str, ...]] = {
     "codegen": ("ir/", "runtime/", *LLVM),
     "runtime": (),
     "driver": ("ir/", "frontend/", "optimizer/", "codegen/", "runtime/onnx2so.h", "boost/"),
-    "python": ("driver/", "runtime/onnx2so.h", "nanobind/"),
+    "provider": ("driver/", "ir/", "codegen/llvm/digest.h", *ONNX),
+    "python": ("driver/", "runtime/onnx2so.h", "runtime/thread_pool.h", "nanobind/"),
 }
 RESTRICTED = (*FOLDERS, *LLVM, *ONNX, "tests/", "boost/", "nanobind/", "gtest/", "gmock/", "../")
 

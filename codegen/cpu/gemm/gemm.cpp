@@ -417,7 +417,7 @@ class GemmSchedule {
   void prefetch(const RowTiling::Tile& tile, Index placeInItem, Index step, int count) {
     const bool isFew = tile.height <= kFewRowsInTile;
     const int64_t sharers = isFew ? plan_.prefetchingTilesIfFew : plan_.prefetchingTiles;
-    if (isFew ? !plan_.weightsFitL2 : plan_.prefetchesWeights)
+    if (isFew ? plan_.prefetchesWeightsIfFew : plan_.prefetchesWeights)
       prefetchNextPanel(min(placeInItem, sharers - 1) * steps() + step, count, sharers);
     if (!isFew) streams_.prefetch(placeInItem * steps() + step, count);
   }
@@ -538,22 +538,24 @@ Schedule scheduleGemm(const KernelForm& form, const kind::Gemm& gemm, const Targ
   if (isSmallFloat(tiled.stage->type.element)) return Declined{"it accumulates in a narrow type"};
   const Operands operands = operandsOf(form, *tiled.stage, tiled.input, *tiled.weight, target);
   const GemmProblem problem = problemOf(tiled, operands);
-  const auto variant = [&](const Operands& chosen, bool isForFewRows) -> Variant {
+  const auto variant = [&](const Operands& chosen, int mostRows) -> Variant {
     const GemmProblem own = problemOf(tiled, chosen);
-    const GemmPlan plan = planGemm(own, target, isForFewRows);
+    const GemmPlan plan = planGemm(own, target, mostRows);
     return {
         GemmSchedule(form, tiled, chosen, own, plan, target).run(),
-        describe(plan) + (chosen.saturating != nullptr && !isForFewRows
+        describe(plan) + (chosen.saturating != nullptr && mostRows != kFewRowsInTile
                               ? ", " + std::string(chosen.saturating->name) + " where it is exact"
                               : "")};
   };
   Choice choice;
   if (!problem.isStaged) offerGemvs(choice, form, tiled, problem, target);
-  if (hasPlanForFewRows(problem))
-    choice.offer(kFewRowsInTile - problem.rows, [&] { return variant(operands, true); });
+  for (const int most : {kFewRowsInTile, kRowsInNarrowTile}) {
+    if (hasPlanForOneTile(problem, target, most))
+      choice.offer(most - problem.rows, [&] { return variant(operands, most); });
+  }
   if (const std::optional<Operands> forTiles = onTileUnit(operands, *tiled.stage, target))
-    choice.offer(problem.rows - kFewestRowsForTileUnit, [&] { return variant(*forTiles, false); });
-  choice.offer(0, [&] { return variant(operands, false); });
+    choice.offer(problem.rows - kFewestRowsForTileUnit, [&] { return variant(*forTiles, 0); });
+  choice.offer(0, [&] { return variant(operands, 0); });
   return choice.take();
 }
 

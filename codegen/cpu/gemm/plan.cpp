@@ -29,6 +29,14 @@ bool mayPack(const GemmProblem& problem, const RegisterTile& tile) {
   return !provablyLessEqual(problem.rows, problem.rows.isConstant() ? tile.rows : kFewRowsInTile);
 }
 
+RegisterTile tileFor(const GemmProblem& problem, const Target& target, int mostRows) {
+  RegisterTile tile = registerTileFor(
+      target, *problem.instruction, problem.accumulator, problem.columnsSharingInput,
+      problem.gates == 1 && problem.columnsSharingInput == problem.columns);
+  if (mostRows <= tile.rows || target.vectors.registers < 4 * mostRows) return tile;
+  return {mostRows, tile.vectors % 2 == 0 ? 2 : 1, tile.width, tile.instruction};
+}
+
 /// Half of a cache is for the operand that is to stay there. While all the weights fit in L2, a row
 /// block's input stays in L1, and the result is written nearly in order. Otherwise it stays in L2,
 /// so that weights are fetched as seldom as can be. Weights that each item packs are worth more
@@ -84,27 +92,35 @@ void choosePrefetching(const GemmProblem& problem, const Target& target, GemmPla
     plan.prefetchingTilesIfFew = isPacking ? 1 : 2;
   }
   if (isCached && !isPacking) plan.prefetchingTilesIfFew = 4 * kPrefetchingTiles;
+  plan.prefetchesWeightsIfFew = !plan.weightsFitL2;
+  // One layer's quantised weights may fit in L2, but a decoder's do not.
+  if (problem.weights == Weights::Quantized && !plan.packsWeights && !isCached) {
+    plan.prefetchesWeights = plan.prefetchesWeightsIfFew =
+        nominal(problem.weightBytes) > target.caches.l1;
+    plan.prefetchingTiles = plan.prefetchingTilesIfFew = 1;
+    plan.readsTwoStreams = false;
+  }
 }
 
 }  // namespace
 
-bool hasPlanForFewRows(const GemmProblem& problem) {
-  return problem.weights == Weights::Quantized && !problem.rows.isConstant();
+bool hasPlanForOneTile(const GemmProblem& problem, const Target& target, int mostRows) {
+  const RegisterTile tile = tileFor(problem, target, mostRows);
+  return problem.weights == Weights::Quantized && mostRows <= tile.rows &&
+         mayPack(problem, tileFor(problem, target, 0));
 }
 
-GemmPlan planGemm(const GemmProblem& problem, const Target& target, bool isForFewRows) {
+GemmPlan planGemm(const GemmProblem& problem, const Target& target, int mostRows) {
   GemmPlan plan{};
-  const RegisterTile tile = plan.tile = registerTileFor(
-      target, *problem.instruction, problem.accumulator, problem.columnsSharingInput,
-      problem.gates == 1 && problem.columnsSharingInput == problem.columns);
-  plan.mostRowsInTile = isForFewRows ? kFewRowsInTile : tile.rows;
+  const RegisterTile tile = plan.tile = tileFor(problem, target, mostRows);
+  plan.mostRowsInTile = mostRows != 0 ? mostRows : tile.rows;
   plan.itemColumns = tile.columns();
   if (problem.gates > 1)
     plan.itemColumns = std::lcm(tile.columns(), problem.gates * Target::kPanelWidth);
   plan.buffersAccumulators = !problem.rows.isConstant() || problem.isStaged ||
                              mod(problem.columns, tile.columns()) != 0 || problem.gates > 1 ||
                              problem.epilogueCost > kMaxCostInRegisters;
-  plan.packsWeights = !isForFewRows && mayPack(problem, tile);
+  plan.packsWeights = mostRows == 0 && mayPack(problem, tile);
   // A shallow product is limited by its stores, which are fastest in few and long runs.
   const Index depth = problem.taps * problem.depth;
   const bool isShallow =

@@ -10,6 +10,8 @@ namespace onnx2so::codegen {
 /// With up to so many rows, as in decoding, a tile waits for its weights and not for its
 /// arithmetic.
 inline constexpr int kFewRowsInTile = 2;
+/// So many, as in decoding a small batch, fit in one tile of two vectors where there are 32.
+inline constexpr int kRowsInNarrowTile = 8;
 
 /// What the planner knows of a batch of matmuls, or of a convolution seen as one.
 struct GemmProblem {
@@ -54,9 +56,8 @@ struct GemmPlan {
   /// Whether a work item first copies its weights into a panel in scratch.
   bool packsWeights;
 
-  /// If all the weights stay in L2, the other tensors may be prefetched too. A tile of few rows
-  /// then does not prefetch its weights.
-  bool weightsFitL2, prefetchesWeights, prefetchesActivations;
+  /// If all the weights stay in L2, the other tensors may be prefetched too.
+  bool weightsFitL2, prefetchesWeights, prefetchesWeightsIfFew, prefetchesActivations;
   /// How many row tiles share the prefetching of the next weight panel, and the same for a tile of
   /// few rows, which is usually the only one.
   int64_t prefetchingTiles, prefetchingTilesIfFew;
@@ -66,9 +67,11 @@ struct GemmPlan {
   ir::Index cyclesPerItem;
 };
 
-/// Whether a run that has up to kFewRowsInTile rows is worth a plan of its own.
-bool hasPlanForFewRows(const GemmProblem& problem);
-GemmPlan planGemm(const GemmProblem& problem, const ir::Target& target, bool isForFewRows = false);
+/// Whether a run that has up to `mostRows`, which is one of the two numbers above, is worth a plan
+/// of its own. That has one tile, which decodes its weights in registers.
+bool hasPlanForOneTile(const GemmProblem& problem, const ir::Target& target, int mostRows);
+/// With 0 for `mostRows` it is the plan for any number.
+GemmPlan planGemm(const GemmProblem& problem, const ir::Target& target, int mostRows = 0);
 
 std::string describe(const GemmPlan& plan);
 

@@ -78,7 +78,8 @@ Tensor updated(OnnxNode& node, const KvCache& cache, int which, Tensor fresh) {
   const Tensor past = node.inputOfShape(which, with(fresh.shape(), 2, cache.step().past));
   if (past.element() != fresh.element() && !(isFloat(past.element()) && isFloat(fresh.element())))
     fail("a cache of {} does not fit the attributes of its quantisation", nameOf(past.element()));
-  return cache.updated(past, fresh);
+  return node.isState(which) && !cache.step().window ? cache.overwritten(past, fresh)
+                                                     : cache.updated(past, fresh);
 }
 
 /// [batch, queries]

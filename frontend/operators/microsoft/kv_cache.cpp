@@ -62,6 +62,16 @@ Tensor KvCache::updated(std::optional<Tensor> past, Tensor fresh) const {
   });
 }
 
+Tensor KvCache::overwritten(Tensor past, Tensor fresh) const {
+  const Tensor firsts = mapElements(startsOf(step_.keys), [&](Scalar first) {
+    return Scalar::of(Index::checked(first, step_.past + 1));
+  });
+  ir::Builder& builder = past.builder();
+  return builder.tensor(
+      builder.add(ir::Update{2, max(step_.past, step_.total)},
+                  {past.value(), cast(fresh, past.element()).value(), firsts.value()}));
+}
+
 Tensor KvCache::used(Tensor updated) const {
   if (step_.window) return updated;
   return updated.builder().map(with(updated.shape(), 2, step_.total), updated);

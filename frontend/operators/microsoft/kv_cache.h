@@ -46,6 +46,9 @@ class KvCache {
 
   /// `past` with `fresh` written into it. Both are [batch, heads, length, size].
   Tensor updated(std::optional<Tensor> past, Tensor fresh) const;
+  /// The same in a form that can stay in place. It leaves what `past` has after a row's new keys,
+  /// as onnxruntime does where the two share a buffer.
+  Tensor overwritten(Tensor past, Tensor fresh) const;
   /// The part of an updated cache that any row attends to, and the part that the next step needs.
   Tensor used(Tensor updated) const;
   Tensor present(Tensor updated) const;

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <mutex>
 #include <set>
@@ -143,10 +144,17 @@ char* reach(Address address, size_t bytes) {
                              : reinterpret_cast<char*>(address);
 }
 
+/// Whether it lies in the mapping of a library, or of the file of its weights.
 bool isInLibrary(Address address) {
-  Dl_info library{};
-  return !isOnDevice(address) && dladdr(reinterpret_cast<void*>(address), &library) != 0 &&
-         std::string_view(library.dli_fname).ends_with(".so");
+  if (isOnDevice(address)) return false;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    size_t dash = 0;
+    if (address >= std::stoull(line, &dash, 16) &&
+        address < std::stoull(line.substr(dash + 1), nullptr, 16))
+      return line.find(".so") != line.npos || line.find(".weights") != line.npos;
+  }
+  return false;
 }
 
 /// A library also uploads small constants, such as whether an optional is present, but into a
