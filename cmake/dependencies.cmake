@@ -3,6 +3,7 @@
 find_package(fmt 9 REQUIRED)
 find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS program_options)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_path(ONNX2SO_RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 find_package(Protobuf REQUIRED)
 find_library(ONNX2SO_UTF8PROC utf8proc REQUIRED)
 

@@ -36,7 +36,7 @@ install(CODE "
   COMPONENT tool)
 
 set(archives ONNX::onnx ONNX::onnx_proto re2::re2 lldELF lldCommon)
-foreach(folder IN ITEMS support ir frontend optimizer codegen driver loader)
+foreach(folder IN ITEMS support ir frontend optimizer codegen driver loader runtime)
   list(APPEND archives onnx2so_${folder})
 endforeach()
 list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>")

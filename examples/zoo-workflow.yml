@@ -1,5 +1,7 @@
 # Converts the models under models/ in four shards. Copy this to .github/workflows/zoo.yml, and set
 # the repository variable ONNX2SO_WHEEL to the address of a wheel that `./dev package` built.
+# Make the baseline, and take an intended change into it, from the artifact `report`:
+#     onnx2so accept report.json --baseline zoo-baseline.json
 name: zoo
 on: [push, pull_request]
 
@@ -24,7 +26,10 @@ jobs:
           key: zoo-${{ matrix.shard }}-${{ github.run_id }}
           restore-keys: zoo-${{ matrix.shard }}-
       # Failed models are status 1, which the job `report` judges.
-      - run: onnx2so zoo models -o out --shard ${{ matrix.shard }}/4 --cpu portable --cache-size 2 || [ $? = 1 ]
+      - run: >-
+          onnx2so zoo models -o out --shard ${{ matrix.shard }}/4 --cpu portable --cache-size 2
+          ${{ hashFiles('zoo-baseline.json') && '--baseline zoo-baseline.json --max-slowdown 1.2' }}
+          || [ $? = 1 ]
       - uses: actions/upload-artifact@v4
         with:
           name: shard-${{ matrix.shard }}

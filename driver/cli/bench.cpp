@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/llvm/digest.h"
 #include "driver/cli/bench_profile.h"
 #include "driver/cli/command.h"
 #include "driver/cli/comparison_options.h"
@@ -10,6 +11,7 @@
 #include "driver/error.h"
 #include "driver/files.h"
 #include "driver/onnxruntime/executor.h"
+#include "driver/tensors/sketch.h"
 #include "driver/tensors/tensor_files.h"
 #include "driver/verify/input_sizes.h"
 
@@ -24,6 +26,7 @@ constexpr Option kOptions[] = {
     kSecondsOption,
     {"runs", "N", "measure this many runs instead"},
     {"profile", nullptr, "also time each kernel, against the limits of this machine"},
+    {"guard", nullptr, "add to --json what zoo compares with a baseline"},
     {"trace", "FILE", "write one run's kernels as a Chrome trace"},
     kJsonOption,
 };
@@ -98,6 +101,23 @@ void addMemory(Report& report, const LibraryCall& call) {
   addPeak("peak_bytes", "peak", ONNX2SO_MEMORY_CONTEXT);
   addPeak("peak_gpu_bytes", "peak on the GPU", ONNX2SO_MEMORY_CUDA);
   report.text += "\nMemory\n" + table.text();
+}
+
+void addGuard(Report& report, LibraryCall& call, const Signature& signature,
+              std::span<const ir::PortValue> inputs, const Effort& effort) {
+  Json given = Json::array(), outputs = Json::object();
+  for (const ir::PortValue& input : inputs) given.push_back({typeText(input), sketchOf(input)});
+  codegen::Digest digest;
+  const std::string text = given.dump();
+  digest.add(std::as_bytes(std::span(text)));
+  call.rewind();
+  call.run();
+  for (size_t k = 0; const ir::PortValue& result : call.results())
+    outputs[signature.outputs[k++].name] = sketchOf(result);
+  report.json["sketches"][digest.text().substr(0, 16)] = outputs;
+  const auto steps = stepsOf(call.context().library(), nullptr);
+  if (call.context().threads() == 1 && std::ranges::none_of(steps, &Step::onGpu))
+    report.json["yardsticks"] = measureInYardsticks(call, effort);
 }
 
 /// What each run starts from.
@@ -189,7 +209,7 @@ ExitStatus run(const Arguments& arguments) {
   if (dataSet) arguments.refuse(std::span(kInputOptions).subspan(1), "with --data");
   const Workload workload = dataSet ? Workload{readInputs(*dataSet, signature)}
                                     : inventWorkload(arguments, library, source);
-  Context context(library, threadCount(arguments));
+  Context context(library, threadCount(arguments), {.seed = 0});
   LibraryCall call(context, workload.inputs, workload.state);
 
   Report report("bench", model);
@@ -197,6 +217,7 @@ ExitStatus run(const Arguments& arguments) {
   addLatency(report, call, measureLatency(call, effort));
   if (races) addOnnxruntime(report, *source, workload, context, effort);
   addMemory(report, call);
+  if (arguments.has("guard")) addGuard(report, call, signature, workload.inputs, effort);
   if (arguments.has("profile") || arguments.has("trace")) {
     const Profile profile = measureSteps(call, effort);
     const std::vector<Step> steps = stepsOf(library, &context);

@@ -34,6 +34,7 @@ Command benchCommand();
 Command inspectCommand();
 Command zooCommand();
 Command mergeCommand();
+Command acceptCommand();
 Command optCommand();
 
 }  // namespace onnx2so::driver::cli

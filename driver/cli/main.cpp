@@ -25,8 +25,8 @@ constexpr Option kGeneralOptions[] = {
 
 /// The first is the default.
 std::vector<Command> commands() {
-  return {compileCommand(), runCommand(), verifyCommand(), benchCommand(),
-          inspectCommand(), zooCommand(), mergeCommand(),  optCommand()};
+  return {compileCommand(), runCommand(),   verifyCommand(), benchCommand(), inspectCommand(),
+          zooCommand(),     mergeCommand(), acceptCommand(), optCommand()};
 }
 
 void printHelp(const Command& command, bool isNamed) {

@@ -1,4 +1,4 @@
-// The subcommands `zoo` and `merge`.
+// The subcommands `zoo`, `merge` and `accept`.
 
 #include <fmt/format.h>
 
@@ -8,11 +8,11 @@
 #include "driver/cache.h"
 #include "driver/cli/command.h"
 #include "driver/cli/shared_options.h"
+#include "driver/cli/zoo/baseline.h"
 #include "driver/cli/zoo/convert.h"
-#include "driver/cli/zoo/process.h"
-#include "driver/cli/zoo/summary.h"
 #include "driver/error.h"
 #include "driver/files.h"
+#include "driver/machine.h"
 #include "driver/own_files.h"
 
 namespace onnx2so::driver::cli {
@@ -26,6 +26,7 @@ constexpr Option kReportOptions[] = {
     {"baseline", "OLD.json",
      "fail on what is worse than in that report, and allow what failed there"},
     {"max-slowdown", "FACTOR", "with --baseline, also fail on latency that grows this many times"},
+    {"max-change", "SHARE", "with --baseline, how far an output may move (default: 0.01)"},
     kJsonOption,
 };
 
@@ -44,6 +45,9 @@ constexpr Option kResourceOptions[] = {
     {"cache-size", "GB", "its limit; 0 turns it off (default: 20)"},
 };
 
+constexpr Option kAcceptOptions[] = {{"baseline", "FILE", "the report to change, or to make"}};
+
+constexpr int kMostRetimings = 8;
 constexpr const char* kJsonReport = "report.json";
 constexpr const char* kJunitReport = "junit.xml";
 constexpr const char* kMarkdownReport = "summary.md";
@@ -60,11 +64,13 @@ fs::path outputOf(const Arguments& arguments) {
   return fs::absolute(*folder);
 }
 
-std::optional<Summary> baselineOf(const Arguments& arguments) {
-  const std::optional<std::string> file = arguments.value("baseline");
-  if (!file && arguments.amount("max-slowdown"))
-    throw UsageError("--max-slowdown needs --baseline");
-  return file ? std::optional(readSummary(*file)) : std::nullopt;
+std::optional<Baseline> baselineOf(const Arguments& arguments) {
+  if (const std::optional<std::string> file = arguments.value("baseline"))
+    return Baseline{readSummary(*file), arguments.amount("max-slowdown"),
+                    arguments.amount("max-change").value_or(0.01)};
+  for (const char* option : {"max-slowdown", "max-change"})
+    if (arguments.has(option)) throw UsageError(fmt::format("--{} needs --baseline", option));
+  return std::nullopt;
 }
 
 Shard shardOf(const Arguments& arguments) {
@@ -88,11 +94,13 @@ std::optional<Cache> cacheOf(const Arguments& arguments) {
   return std::nullopt;
 }
 
-std::vector<Job> chosenJobs(const Arguments& arguments) {
+std::vector<Job> allJobs(const Arguments& arguments) {
   Flags flags = flagsIn(arguments);
   flags.erase("cache");  // Here it is the zoo's own; only a manifest can ask for a KV cache's type.
-  std::vector<Job> all =
-      findJobs(arguments.operands().front(), arguments.value("output").value_or(""), flags);
+  return findJobs(arguments.operands().front(), arguments.value("output").value_or(""), flags);
+}
+
+std::vector<Job> chosenJobs(std::vector<Job> all, const Arguments& arguments) {
   const auto named = [&](const std::string& name) -> Job& {
     const auto job = std::ranges::find(all, name, &Job::name);
     if (job == all.end())
@@ -112,9 +120,7 @@ std::vector<Job> chosenJobs(const Arguments& arguments) {
   return jobs;
 }
 
-ExitStatus publish(Summary summary, const std::optional<Summary>& baseline,
-                   const Arguments& arguments) {
-  if (baseline) summary.compareWith(*baseline, arguments.amount("max-slowdown"));
+ExitStatus publish(const Summary& summary, const Arguments& arguments) {
   const fs::path output = outputOf(arguments);
   refuseToReplaceOthersReports(output);
   fs::create_directories(output);
@@ -147,8 +153,27 @@ void printNames(std::span<const Job> jobs, const Arguments& arguments) {
   report.print(arguments);
 }
 
+std::vector<std::string> namesOf(const auto& models) {
+  std::vector<std::string> names;
+  for (const auto& model : models) names.push_back(model.name);
+  return names;
+}
+
+/// Each model passes over a manifest's --dim that it lacks, and so would all over a misspelt one.
+void noteUnusedDims(std::span<const Job> jobs, const Summary& summary) {
+  const auto sharer = std::ranges::find(jobs, true, &Job::sharesDims);
+  if (sharer == jobs.end()) return;
+  for (const std::string& dim : sharer->flags.at("dim")) {
+    const auto hasIt = [&](const Outcome& o) {
+      return std::ranges::count(o.flags, "--dim=" + dim) > 0;
+    };
+    if (std::ranges::none_of(summary.outcomes, hasIt))
+      fmt::print(stderr, "note: no model has the dimension of --dim {}\n", printable(dim));
+  }
+}
+
 ExitStatus runZoo(const Arguments& arguments) {
-  const std::vector<Job> jobs = chosenJobs(arguments);
+  const std::vector<Job> all = allJobs(arguments), jobs = chosenJobs(all, arguments);
   if (arguments.has("list")) {
     printNames(jobs, arguments);
     return ExitStatus::Done;
@@ -160,7 +185,7 @@ ExitStatus runZoo(const Arguments& arguments) {
       .memoryLimit = bytesOf(arguments, "memory", availableMemory()),
       .parallelJobs =
           static_cast<int>(arguments.integer("jobs", 1, 4096).value_or(availableCores()))};
-  const std::optional<Summary> baseline = baselineOf(arguments);
+  const std::optional<Baseline> baseline = baselineOf(arguments);
   refuseToReplaceOthersReports(settings.output);
   for (const Job& job : jobs) refuseToReplaceOthersIn(settings.folderOf(job));
   fs::create_directories(settings.output);
@@ -171,15 +196,46 @@ ExitStatus runZoo(const Arguments& arguments) {
     fmt::print(stderr, "[{}/{}] {} {}{}\n", ++done, jobs.size(), nameOf(outcome.status),
                printable(outcome.name), outcome.reused ? " (reused)" : "");
   };
-  return publish({convertAll(jobs, settings, showProgress), shardOf(arguments)}, baseline,
-                 arguments);
+  Summary summary{convertAll(jobs, settings, showProgress), shardOf(arguments)};
+  if (jobs.size() == all.size()) noteUnusedDims(jobs, summary);
+  if (!baseline) return publish(summary, arguments);
+
+  // Noise only ever adds time, so a model is slower only if it is so each time, and alone.
+  for (int round = 0; round < kMostRetimings; ++round) {
+    for (size_t k = 0; k < jobs.size(); ++k)
+      if (baseline->isSlower(summary.outcomes[k]))
+        timeAgain(jobs[k], settings, summary.outcomes[k]);
+  }
+  baseline->judge(summary);
+  if (summary.shard.index == 1 && !arguments.has("only"))
+    baseline->findMissing(namesOf(all), summary);
+  return publish(summary, arguments);
+}
+
+Summary summaryAt(const fs::path& place) {
+  return readSummary(fs::is_directory(place) ? place / kJsonReport : place);
 }
 
 ExitStatus runMerge(const Arguments& arguments) {
   std::vector<Summary> parts;
-  for (const fs::path file : arguments.operands())
-    parts.push_back(readSummary(fs::is_directory(file) ? file / kJsonReport : file));
-  return publish(merged(parts), baselineOf(arguments), arguments);
+  std::ranges::transform(arguments.operands(), std::back_inserter(parts), summaryAt);
+  Summary whole = merged(parts);
+  if (const std::optional<Baseline> baseline = baselineOf(arguments)) {
+    baseline->judge(whole);
+    baseline->findMissing(namesOf(whole.outcomes), whole);
+  }
+  return publish(whole, arguments);
+}
+
+ExitStatus runAccept(const Arguments& arguments) {
+  const std::optional<std::string> file = arguments.value("baseline");
+  if (!file) throw UsageError("say which baseline is to change: --baseline FILE");
+  const Summary accepted = accepting(fs::exists(*file) ? readSummary(*file) : Summary(),
+                                     summaryAt(arguments.operands().front()),
+                                     std::span(arguments.operands()).subspan(1));
+  writeFile(*file, toText(toJson(accepted)));
+  fmt::print("{} now has {}\n", printable(*file), accepted.tally());
+  return ExitStatus::Done;
 }
 
 }  // namespace
@@ -214,6 +270,18 @@ Command mergeCommand() {
       .examples = "  onnx2so merge shard-*/report.json -o out --baseline main/report.json\n",
       .options = {{"Reports", kReportOptions}},
       .run = runMerge,
+  };
+}
+
+Command acceptCommand() {
+  return {
+      .name = "accept",
+      .operands = "REPORT [NAME...] --baseline FILE",
+      .mostOperands = SIZE_MAX,
+      .summary = "Take an intended change of some models, or of all, into a zoo's baseline",
+      .examples = "  onnx2so accept out/report.json text/bert --baseline baseline.json\n",
+      .options = {{"Reports", kAcceptOptions}},
+      .run = runAccept,
   };
 }
 

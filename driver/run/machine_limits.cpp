@@ -105,11 +105,9 @@ double bestRate(int threads, int trials, const std::function<double(int thread)>
   return best;
 }
 
-double measureArithmetic(int threads) {
-  return bestRate(threads, 12, [](int) {
-    return withWidestVectors([](auto probes) __attribute__((always_inline)) {
-      return decltype(probes)::multiplyAndAdd();
-    });
+double multiplyAndAdd(int /*thread*/) {
+  return withWidestVectors([](auto probes) __attribute__((always_inline)) {
+    return decltype(probes)::multiplyAndAdd();
   });
 }
 
@@ -139,7 +137,9 @@ double measureMemory(int threads) {
 }  // namespace
 
 MachineLimits measureLimits(int threads) {
-  return {measureArithmetic(threads), measureMemory(threads)};
+  return {bestRate(threads, 12, multiplyAndAdd), measureMemory(threads)};
 }
+
+void runYardstick() { multiplyAndAdd(0); }
 
 }  // namespace onnx2so::driver

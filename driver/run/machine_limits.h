@@ -14,4 +14,7 @@ struct MachineLimits {
 /// that is four times the last cache, from 256 MiB to 1 GiB.
 MachineLimits measureLimits(int threads);
 
+/// A fixed amount of arithmetic, of a few milliseconds. Reports store times in units of it.
+void runYardstick();
+
 }  // namespace onnx2so::driver

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <ctime>
 #include <numeric>
 #include <utility>
 
+#include "driver/run/machine_limits.h"
 #include "ir/error.h"
 
 namespace onnx2so::driver {
@@ -114,6 +116,30 @@ Distribution measureLatency(const std::function<void()>& rewind, const std::func
     samples.push_back(secondsSince(start));
   });
   return Distribution(std::move(samples));
+}
+
+double measureInYardsticks(LibraryCall& call, const Effort& effort) {
+  const auto timeOf = [](const auto& work) {
+    timespec start{}, end{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+    work();
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+    return static_cast<double>(end.tv_sec - start.tv_sec) +
+           1e-9 * static_cast<double>(end.tv_nsec - start.tv_nsec);
+  };
+  // Reading that clock takes longer than a small model, so a turn has enough runs for this long.
+  constexpr double kTurn = 5e-4;
+  int64_t runs = 1;
+  double run = INFINITY, yardstick = INFINITY;
+  repeat([] {}, effort,
+         [&] {
+           yardstick = std::min(yardstick, timeOf(runYardstick));
+           const double turn =
+               timeOf([&] { repeat([&] { call.rewind(); }, {runs}, [&] { call.run(); }); });
+           run = std::min(run, turn / static_cast<double>(runs));
+           runs = std::max<int64_t>(std::llround(kTurn / std::max(run, 1e-8)), 1);
+         });
+  return run / yardstick;
 }
 
 Profile measureSteps(LibraryCall& call, const Effort& effort) {

@@ -57,6 +57,10 @@ Distribution measureLatency(LibraryCall& call, const Effort& effort);
 Distribution measureLatency(const std::function<void()>& rewind, const std::function<void()>& run,
                             const Effort& effort);
 
+/// The time of a run on one thread, in units of `runYardstick`. The two take turns, and the best of
+/// each counts, by the thread's own clock. So other processes and the CPU's clock hardly move it.
+double measureInYardsticks(LibraryCall& call, const Effort& effort);
+
 struct Profile {
   /// One execution of a step, in seconds from the start of its run.
   struct Event {

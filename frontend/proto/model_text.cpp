@@ -1,5 +1,8 @@
 #include "frontend/proto/model_text.h"
 
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/json_util.h>
 #include <onnx/defs/parser.h>
 
 #include <algorithm>
@@ -40,13 +43,45 @@ void requireShallowNesting(std::string_view text) {
   }
 }
 
+void parseJson(std::string_view text, onnx::ModelProto& model) {
+  model.Clear();
+  const auto status = google::protobuf::util::JsonStringToMessage(std::string(text), &model);
+  if (!status.ok())
+    fail("the file is JSON, but not an ONNX model: {:.200}", std::string(status.message()));
+}
+
+/// Protocol Buffers' own text form.
+void parseTextProto(std::string_view text, onnx::ModelProto& model) {
+  struct FirstError : google::protobuf::io::ErrorCollector {
+    void AddError(int line, int /*column*/, const std::string& message) override {
+      if (complaint.empty()) complaint = fmt::format("line {}: {:.200}", line + 1, message);
+    }
+    std::string complaint;
+  } errors;
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&errors);
+  parser.SetRecursionLimit(kMaxNesting);
+  if (!parser.ParseFromString(std::string(text), &model))
+    fail("the model's text does not parse: {}", errors.complaint);
+}
+
 }  // namespace
 
 bool parseModelText(std::span<const std::byte> bytes, onnx::ModelProto& model) {
   std::string_view given(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (given.starts_with(kByteOrderMark)) given.remove_prefix(kByteOrderMark.size());
-  // The header, which lists the operator sets.
-  if (!afterBlanksAndComments(given).starts_with('<')) return false;
+  const std::string_view start = afterBlanksAndComments(given);
+  const std::string firstWord(start.substr(0, std::min<size_t>(start.find_first_of(": {"), 64)));
+  if (start.starts_with('{')) {
+    parseJson(given, model);
+    return true;
+  }
+  if (onnx::ModelProto::descriptor()->FindFieldByName(firstWord) != nullptr) {
+    parseTextProto(given, model);
+    return true;
+  }
+  // The header of ONNX's own form, which lists the operator sets.
+  if (!start.starts_with('<')) return false;
   requireShallowNesting(given);
   std::string text(given);
   std::erase(text, '\r');

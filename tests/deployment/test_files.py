@@ -14,7 +14,7 @@ import pytest
 from onnx import helper
 
 import onnx2so
-from tests.end_to_end.support import COMPILER, DEMO, cli, parse_model, report
+from tests.end_to_end.support import COMPILER, DEMO, cli, oracle, parse_model, report
 
 TEXT = """<ir_version: 9, opset_import: ["": 17]>
 # A comment, with an unmatched " and (
@@ -282,3 +282,15 @@ def test_a_kill_leaves_the_old_output_and_a_later_compile_tidies_up():
     os.utime(left, (time.time() - 3600,) * 2)
     cli("model.onnx", "-o", "out.so")
     assert not left.exists()
+
+
+@pytest.mark.parametrize("suffix", ["textproto", "json", "onnxtxt"])
+def test_each_form_that_onnx_saves(suffix):
+    model = onnx.load(DEMO / "digits.onnx")
+    onnx.save(model, file := Path(f"digits.{suffix}"))
+    feed = {"image": np.load(DEMO / "digit.npy")}
+    found = onnx2so.load(onnx2so.compile(file, "digits.so")).run(None, feed)
+    np.testing.assert_allclose(found, oracle(DEMO / "digits.onnx").run(None, feed), atol=1e-4)
+    file.write_text(file.read_text()[:400])
+    with pytest.raises(onnx2so.CompileError, match=r"does not parse|is JSON, but"):
+        onnx2so.compile(file, "digits.so")

@@ -208,6 +208,30 @@ def test_a_manifest_gives_flags_and_known_failures():
     assert column(found, "flags")["fast"] == ["--opt-level=3", "--dim=n=1..4"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_manifest_as_people_write_it(encoding):
+    for name in ["a", "deep/er/b", "c"]:
+        add(name)
+    add("fixed", SCALE.replace("[n]", "[1]"))
+    Path("zoo/c/model.onnx").rename("zoo/C.ONNX")
+    manifest = """{"$schema": "zoo.schema.json", "flags": "-O1 --dim 'n=1..4' --dim typo=2", "models": [
+      "zoo/*.ONNX", "zoo/d*/**/*.onnx", "zoo/fixed",
+      {"path": "zoo/a/model.onnx", "flags": ["--opt-level", 2]},
+      {"path": "zoo/a/model.onnx", "flags": "-O3",},
+    ],}"""
+    Path("zoo.json").write_text(manifest, encoding)
+    notes = cli("zoo", "zoo.json", "-o", "out").stderr
+    assert "'zoo/a' is listed twice" in notes
+    assert "no model has the dimension of --dim typo=2" in notes
+    assert column(json.loads(Path("out/report.json").read_text()), "flags") == {
+        "zoo/C": ["--opt-level=1", "--dim=n=1..4"],
+        "zoo/a": ["--opt-level=3", "--dim=n=1..4"],
+        "zoo/a~1": ["--opt-level=2", "--dim=n=1..4"],
+        "zoo/deep/er/b": ["--opt-level=1", "--dim=n=1..4"],
+        "zoo/fixed": ["--opt-level=1"],
+    }
+
+
 def test_a_tolerance_is_a_flag_and_a_pass_under_it_is_not_reused_without_it():
     add("a", answer=2.01)
     manifest = {"format_version": 1, "models": [{"path": "zoo", "flags": ["--atol", "0.1"]}]}
@@ -221,8 +245,10 @@ def test_a_tolerance_is_a_flag_and_a_pass_under_it_is_not_reused_without_it():
     ("entry", "cause"),
     [
         ({"path": "zoo", "flag": []}, "there is no key 'flag'"),
-        ({"name": "a"}, "key 'path' not found"),
-        ({"path": "zoo", "flags": "-O1"}, "must be array"),
+        ({"name": "a"}, "needs a 'path'"),
+        ({"path": ["zoo"]}, "'path' must be a string"),
+        ({"path": "zoo", "flags": {"O": 1}}, "in 'flags': a list or a string"),
+        ("zoo/b*", "no model matches"),
         ({"path": "zoo", "flags": ["--fast"]}, "--fast"),
         ({"path": "zoo/a/model.onnx", "name": "../up"}, "cannot be the name"),
     ],
@@ -250,6 +276,54 @@ def test_a_baseline_fails_only_on_what_got_worse():
     add("a", answer=9)
     found = zoo("--baseline", "old/report.json", "--allow", "a", status=1)
     assert found["regressions"] == [{"name": "a", "message": "it passed, and is now wrong"}]
+
+
+def test_a_baseline_has_a_line_for_each_model_that_changed_until_that_is_accepted():
+    for name in ["deleted", "rounded", "renamed", "saved_again", "zeroed"]:
+        add(name, answer=2)
+    zoo()
+    cli("accept", "out", "--baseline", "baseline.json")
+    shutil.rmtree("zoo/deleted")
+    add("rounded", factor=2.1, answer=2.1)
+    add("renamed", SCALE.replace("y", "z"), answer=2)
+    add("saved_again", factor=2.001, answer=2.001)
+    add("zeroed", factor=0)
+    found = zoo("--baseline", "baseline.json", status=1)
+    assert {x["name"]: x["message"] for x in found["regressions"]} == {
+        "deleted": "it passed, and is now missing",
+        "renamed": "its output 'y' is gone",
+        "rounded": "its output 'y' moved by 0.048 of its norm",
+        "zeroed": "its output 'y' moved by 1 of its norm",
+    }
+    assert column(found, "output_change")["saved_again"] == pytest.approx(5e-4, rel=0.01)
+    assert len(ElementTree.parse("out/junit.xml").findall("*/failure")) == 4
+    digest = subprocess.check_output(["b3sum", "zoo/zeroed/model.onnx"], text=True).split()[0]
+    assert column(found, "model_blake3")["zeroed"] == digest
+    assert f"| {found['models'][0]['cpu']} | {digest[:12]} |" in Path("out/summary.md").read_text()
+
+    cli("accept", "out/report.json", "deleted", "renamed", "--baseline", "baseline.json")
+    found = zoo("--baseline", "baseline.json", "--max-change=0.1", status=1)
+    assert [x["name"] for x in found["regressions"]] == ["zeroed"]
+    assert (
+        "neither report"
+        in cli("accept", "out", "other", "--baseline", "baseline.json", status=2).stderr
+    )
+    cli("accept", "out", "--baseline", "baseline.json")
+    assert zoo("--baseline", "baseline.json")["passed"]
+
+
+def test_a_time_that_would_fail_is_measured_again():
+    add("a", answer=2)
+    (model,) = zoo()["models"]
+    # The same library cannot be slower, so the baseline gets another, and a hundredfold margin.
+    model |= {"library_blake3": "other", "yardsticks": 100 * model["yardsticks"]}
+    Path("baseline.json").write_text(json.dumps(zoo() | {"models": [model]}))
+    record = json.loads(Path("out/models/a/result.json").read_text())
+    record["outcome"]["yardsticks"] = 1e6
+    Path("out/models/a/result.json").write_text(json.dumps(record))
+    found = zoo("--baseline", "baseline.json", "--max-slowdown=1.2")
+    assert column(found, "reused") == {"a": True}
+    assert column(found, "yardsticks")["a"] < 1e6
 
 
 def test_a_report_of_the_first_version_is_still_a_baseline():

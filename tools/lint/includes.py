@@ -25,7 +25,15 @@ ALLOWED: dict[str, tuple[str, ...]] = {
     "optimizer": ("ir/",),
     "codegen": ("ir/", "runtime/", *LLVM),
     "runtime": (),
-    "driver": ("ir/", "frontend/", "optimizer/", "codegen/", "runtime/onnx2so.h", "boost/"),
+    "driver": (
+        "ir/",
+        "frontend/",
+        "optimizer/",
+        "codegen/",
+        "runtime/onnx2so.h",
+        "runtime/thread_count.h",
+        "boost/",
+    ),
     "provider": ("driver/", "ir/", "codegen/llvm/digest.h", *ONNX),
     "python": ("driver/", "runtime/onnx2so.h", "runtime/thread_pool.h", "nanobind/"),
 }

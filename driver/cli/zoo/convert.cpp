@@ -14,7 +14,9 @@
 #include "driver/cli/shared_options.h"
 #include "driver/cli/zoo/blockers.h"
 #include "driver/cli/zoo/process.h"
+#include "driver/machine.h"
 #include "driver/tensors/tensor_files.h"
+#include "driver/verify/provenance.h"
 
 namespace onnx2so::driver::cli::zoo {
 namespace {
@@ -52,8 +54,21 @@ class Conversion {
         outcome_{.name = job.name, .flags = wordsOf(job.flags, flagGroups())} {}
 
   Outcome run() {
-    if (compile() && verify()) measure();
+    if (compile() && verify()) {
+      measure();
+      describe();
+    }
     return outcome_;
+  }
+
+  /// Times the library of `outcome` once more, and keeps the better figures.
+  void timeAgain(Outcome& outcome) {
+    inspect();
+    measure();
+    if (outcome_.latencyMs && outcome_.latencyMs < outcome.latencyMs)
+      outcome.latencyMs = outcome_.latencyMs;
+    if (outcome_.yardsticks && outcome_.yardsticks < outcome.yardsticks)
+      outcome.yardsticks = outcome_.yardsticks;
   }
 
   /// Null if it cannot be read.
@@ -69,6 +84,7 @@ class Conversion {
                                      (needsSamples ? Words{"--data", job_.data} : Words()) +
                                      wordsOf(job_.flags, kCompileGroups));
     if (!compiler.succeeded()) {
+      if (dropsSharedDim(compiler.errors)) return compile();
       blame(compiler, "compiling");
       if (outcome_.status == Status::Refused)
         outcome_.missingOperators = blockersIn(outcome_.message);
@@ -76,8 +92,43 @@ class Conversion {
     }
     outcome_.compileSeconds = compiler.seconds;
     outcome_.libraryBytes = fs::file_size(library_);
-    inspection_ = reportOf(launch({"inspect", library_, "--json"}));
+    for (const std::string& line : split(compiler.errors, "\n")) {
+      if (line.starts_with("note: the kernel ")) outcome_.slowKernels.push_back(line.substr(6));
+    }
+    inspect();
     return true;
+  }
+
+  /// A --dim that is for many models does not apply to one that lacks the dimension.
+  bool dropsSharedDim(const std::string& errors) {
+    const auto isLacked = [&](const std::string& dim) {
+      const std::string name = dim.substr(0, dim.rfind('='));
+      return errors.find(fmt::format("dimension '{}', which no input has", name)) != errors.npos;
+    };
+    if (!job_.sharesDims || std::erase_if(job_.flags["dim"], isLacked) == 0) return false;
+    outcome_.flags = wordsOf(job_.flags, flagGroups());
+    return true;
+  }
+
+  void inspect() { inspection_ = reportOf(launch({"inspect", library_, "--json"})); }
+
+  /// Notes what a later run compares, and what says which model this was.
+  void describe() {
+    const fs::path library = library_;
+    outcome_.cpu = hostCpu();
+    outcome_.libraryDigest = hashOfFiles({&library, 1});
+    if (manifest().is_null()) return;
+    outcome_.modelDigest = manifest().at("source_blake3");
+    for (const auto& [side, ports] :
+         {std::pair{"inputs", &outcome_.inputs}, {"outputs", &outcome_.outputs}}) {
+      for (const Json& port : inspection_.at(side)) {
+        Words dims;
+        for (const Json& dim : port.at("shape")) dims.push_back(dim.is_number() ? dim.dump() : "?");
+        (*ports)[port.at("name")] =
+            fmt::format("{}{}[{}]", port.contains("kind") ? port.value("kind", "") + " of " : "",
+                        port.value("type", ""), fmt::join(dims, ", "));
+      }
+    }
   }
 
   /// The job's sizes as values of `option`. One list serves many models, so it leaves out those
@@ -131,14 +182,23 @@ class Conversion {
                     output.at("difference").get<std::string>());
   }
 
+  Json bench(const Words& words) {
+    Json report = reportOf(
+        launch(Words{"bench", library_, "--model", job_.model, "--json", "--threads=1", "--guard"} +
+               words + wordsOf(job_.flags, kBenchGroups)));
+    outcome_.sketches.merge(report.value("sketches", decltype(outcome_.sketches)()));
+    return report;
+  }
+
   /// Invented inputs may not suit the model, and it then has no latency.
   void measure() {
     Words inputs = sizesAs("dim");
     if (inputs.empty() && !dataSets_.empty()) inputs = {"--data", dataSets_.front()};
-    const Json report = reportOf(launch(
-        Words{"bench", library_, "--model", job_.model, "--json", "--threads=1", "--seconds=0.2"} +
-        inputs + wordsOf(job_.flags, kBenchGroups)));
+    const Json report = bench(inputs + Words{"--seconds=0.2"});
+    // These inputs stay the same if a model is replaced together with its data set.
+    if (!inputs.empty()) bench({"--runs=1"});
     if (!report.contains("latency_ms")) return;
+    if (report.contains("yardsticks")) outcome_.yardsticks = report["yardsticks"];
     outcome_.latencyMs = report["latency_ms"].at("p50");
     if (report.contains("onnxruntime"))
       outcome_.onnxruntimeLatencyMs = report["onnxruntime"].at("latency_ms").at("p50");
@@ -170,7 +230,7 @@ class Conversion {
     }
   }
 
-  const Job& job_;
+  Job job_;
   std::string library_;
   std::chrono::seconds timeLimit_;
   ProcessLimits limits_;
@@ -280,6 +340,10 @@ std::vector<Outcome> convertAll(std::span<const Job> jobs, const Settings& setti
   }
   workers.clear();
   return outcomes;
+}
+
+void timeAgain(const Job& job, const Settings& settings, Outcome& outcome) {
+  Conversion(job, settings, settings.folderOf(job)).timeAgain(outcome);
 }
 
 }  // namespace onnx2so::driver::cli::zoo

@@ -28,4 +28,7 @@ struct Settings {
 std::vector<Outcome> convertAll(std::span<const Job> jobs, const Settings& settings,
                                 const std::function<void(const Outcome&)>& onOutcome);
 
+/// Times a model that has passed in a new process, and keeps the better figures.
+void timeAgain(const Job& job, const Settings& settings, Outcome& outcome);
+
 }  // namespace onnx2so::driver::cli::zoo

@@ -122,7 +122,7 @@ void createPrivateFolders(const fs::path& folder) {
 
 std::string keyOf(const Job& job) {
   static const Json fixed = surroundings();
-  return hashOf(Json{fixed, fs::path(job.name).filename().string(), job.flags,
+  return hashOf(Json{fixed, fs::path(job.name).filename().string(), job.flags, job.sharesDims,
                      hashOfFile(job.model), otherInputsOf(job),
                      job.flags.contains("against") ? ort::version() : ""});
 }

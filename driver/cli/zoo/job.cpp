@@ -1,8 +1,13 @@
 #include "driver/cli/zoo/job.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
+#include <strings.h>
 
 #include <algorithm>
+#include <boost/program_options/parsers.hpp>
+#include <regex>
+#include <set>
 
 #include "driver/cli/shared_options.h"
 #include "driver/cli/zoo/json_file.h"
@@ -43,7 +48,7 @@ std::vector<fs::path> modelsUnder(const fs::path& folder, const fs::path& output
         (entry->is_symlink() &&
          path.string().starts_with(fs::canonical(path, absent).string() + "/") && !absent)) {
       entry.disable_recursion_pending();
-    } else if (path.extension() == ".onnx" && !entry->is_directory()) {
+    } else if (strcasecmp(path.extension().c_str(), ".onnx") == 0 && !entry->is_directory()) {
       models.push_back(path);
     }
   }
@@ -52,38 +57,84 @@ std::vector<fs::path> modelsUnder(const fs::path& folder, const fs::path& output
   return models;
 }
 
-/// Gathers jobs. A later one takes the place of an earlier one of the same model and name.
+bool isPattern(const fs::path& path) {
+  return path.string().find_first_of("*?[") != std::string::npos && !fs::exists(path);
+}
+
+/// The models whose path matches, or one of whose folders does. `**` crosses folders.
+std::vector<fs::path> modelsLike(const fs::path& pattern, const fs::path& output) {
+  fs::path folder = pattern;
+  while (isPattern(folder)) folder = folder.parent_path();
+  const std::string given = pattern.lexically_relative(folder);
+  const std::string glob = std::regex_replace(given, std::regex(R"(\*\*/?)"), "*");
+  std::vector<fs::path> models = modelsUnder(folder, output);
+  std::erase_if(models, [&](const fs::path& model) {
+    return fnmatch(glob.c_str(), model.lexically_relative(folder).c_str(),
+                   FNM_LEADING_DIR | (glob == given ? FNM_PATHNAME : 0)) != 0;
+  });
+  if (models.empty()) throw CompileError(fmt::format("no model matches '{}'", pattern.string()));
+  return models;
+}
+
+std::optional<std::string> textAt(const Json& object, const char* key) {
+  if (!object.contains(key) || object[key].is_null()) return std::nullopt;
+  if (!object[key].is_string())
+    throw CompileError(fmt::format("'{}' must be a string, not {}", key, object[key].dump()));
+  return object[key];
+}
+
+/// Those of a manifest or of an entry: words, or one string that is split as a shell would.
+Flags ownFlags(const Json& object) try {
+  const Json flags = object.value("flags", Json::array());
+  std::vector<std::string> words;
+  if (flags.is_string()) {
+    words = boost::program_options::split_unix(flags.get<std::string>());
+  } else if (flags.is_array()) {
+    for (const Json& word : flags)
+      words.push_back(word.is_string() ? word.get<std::string>() : word.dump());
+  } else {
+    throw UsageError("a list or a string is needed, not " + flags.dump());
+  }
+  const Arguments given(words, kFlagGroups);
+  if (!given.operands().empty())
+    throw UsageError(fmt::format("'{}' is not an option", given.operands()[0]));
+  return flagsIn(given);
+} catch (const std::exception& error) {
+  throw CompileError(fmt::format("in 'flags': {}", error.what()));
+}
+
+Flags overriding(Flags flags, Flags defaults) {
+  flags.merge(defaults);
+  return flags;
+}
+
+/// Gathers jobs. A later one takes the place of what a folder or a pattern gave for its model.
 class JobList {
  public:
   JobList(fs::path base, fs::path output) : base_(std::move(base)), output_(std::move(output)) {}
 
-  void addEntry(const Json& entry, Flags flags) {
+  void addEntry(const Json& entry, const Flags& defaults) {
+    if (entry.is_string()) return addEntry({{"path", entry}}, defaults);
     requireOnlyKeys(entry, {"path", "name", "flags", "data", "known_failure"});
-    const fs::path path = (base_ / entry.at("path").get<std::string>()).lexically_normal();
-    const bool isFolder = fs::is_directory(path);
-    if (isFolder && (entry.contains("name") || entry.contains("data"))) {
-      throw CompileError("a folder cannot have a 'name' or 'data'");
-    }
-    overrideFlags(flags, entry);
-    for (const fs::path& model : isFolder ? modelsUnder(path, output_) : std::vector{path}) {
-      add({.name = entry.value("name", nameOf(model.lexically_relative(base_))),
+    const auto given = textAt(entry, "path"), name = textAt(entry, "name"),
+               data = textAt(entry, "data");
+    if (!given) throw CompileError("a model needs a 'path'");
+    const fs::path path = (base_ / *given).lexically_normal();
+    const bool isMany = fs::is_directory(path) || isPattern(path);
+    if (isMany && (name || data))
+      throw CompileError("a folder or a pattern cannot have a 'name' or 'data'");
+    const Flags own = ownFlags(entry), flags = overriding(own, defaults);
+    for (const fs::path& model : isPattern(path) ? modelsLike(path, output_)
+                                 : isMany        ? modelsUnder(path, output_)
+                                                 : std::vector{path}) {
+      add({.name = name.value_or(nameOf(model.lexically_relative(base_))),
            .base = base_,
            .model = model,
-           .data = entry.contains("data") ? base_ / entry["data"].get<std::string>()
-                                          : model.parent_path(),
+           .data = data ? base_ / *data : model.parent_path(),
            .flags = flags,
-           .knownFailure = entry.value("known_failure", "")});
-    }
-  }
-
-  static void overrideFlags(Flags& flags, const Json& object) {
-    try {
-      const Arguments given(object.value("flags", std::vector<std::string>()), kFlagGroups);
-      if (!given.operands().empty())
-        throw UsageError(fmt::format("'{}' is not an option", given.operands()[0]));
-      for (auto& [name, values] : flagsIn(given)) flags[name] = std::move(values);
-    } catch (const UsageError& error) {
-      throw CompileError(fmt::format("in 'flags': {}", error.what()));
+           .knownFailure = textAt(entry, "known_failure").value_or(""),
+           .sharesDims = flags.contains("dim") && (isMany || !own.contains("dim"))},
+          !isMany);
     }
   }
 
@@ -94,7 +145,7 @@ class JobList {
   }
 
  private:
-  void add(Job job) {
+  void add(Job job, bool isListed) {
     if (job.name.empty() || job.name != nameOf(job.name + "/model.onnx") ||
         fs::path(job.name).lexically_normal() != job.name) {
       throw CompileError(
@@ -108,18 +159,33 @@ class JobList {
       throw CompileError(fmt::format("both '{}' and '{}' are named '{}'", place.model.string(),
                                      job.model.string(), job.name));
     }
+    if (isListed && !listed_.insert(job.name).second && place.flags != job.flags) keepApart(place);
     place = std::move(job);
+  }
+
+  void keepApart(Job earlier) {
+    const std::string name = earlier.name;
+    for (int k = 1; byName_.contains(earlier.name); ++k)
+      earlier.name = fmt::format("{}~{}", name, k);
+    fmt::print(stderr,
+               "note: '{}' is listed twice with different flags, so the first is now '{}'; give "
+               "each a 'name'\n",
+               printable(name), printable(earlier.name));
+    byName_.emplace(earlier.name, earlier);
   }
 
   fs::path base_, output_;
   std::map<std::string, Job> byName_;
+  /// The names of those that an entry of their own has given.
+  std::set<std::string> listed_;
 };
 
-void readManifest(const Json& manifest, Flags flags, JobList& jobs) {
-  requireOnlyKeys(manifest, {"format_version", "flags", "models"});
-  requireVersion(manifest, kManifestVersion);
-  JobList::overrideFlags(flags, manifest);
-  const auto entries = manifest.at("models").get<std::vector<Json>>();
+void readManifest(const Json& manifest, const Flags& defaults, JobList& jobs) {
+  requireOnlyKeys(manifest, {"$schema", "format_version", "flags", "models"});
+  if (manifest.contains("format_version")) requireVersion(manifest, kManifestVersion);
+  const Flags flags = overriding(ownFlags(manifest), defaults);
+  const Json entries = manifest.value("models", Json());
+  if (!entries.is_array()) throw CompileError("'models' must be a list, not " + entries.dump());
   if (entries.empty()) throw CompileError("'models' is empty");
   for (size_t k = 0; k < entries.size(); ++k) {
     try {

@@ -35,6 +35,8 @@ struct Job {
   Flags flags;
   /// Why it is allowed to fail; empty if it is not.
   std::string knownFailure{};
+  /// Whether its flags have a --dim that was given for many models.
+  bool sharesDims = false;
 };
 
 /// The jobs of `source`, sorted by name. A manifest's flags override `defaults`. Nothing under

@@ -1,6 +1,12 @@
 #include "driver/cli/zoo/json_file.h"
 
 #include <fmt/format.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
+#include <rapidjson/stringbuffer.h>
+#include <rapidjson/writer.h>
 
 #include <algorithm>
 
@@ -9,18 +15,26 @@
 
 namespace onnx2so::driver::cli::zoo {
 
+/// RapidJSON takes what people type, and writes it out as strict JSON.
 Json readJson(const std::filesystem::path& file) {
+  using namespace rapidjson;
+  constexpr unsigned kLenient =
+      kParseCommentsFlag | kParseTrailingCommasFlag | kParseFullPrecisionFlag | kParseIterativeFlag;
   const std::string text = readFile(file);
-  Json json;
-  try {
-    explainingJson([&] {
-      json = Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-    });
-  } catch (CompileError& error) {
+  MemoryStream bytes(text.data(), text.size());
+  AutoUTFInputStream<unsigned, MemoryStream> characters(bytes);
+  StringBuffer strict;
+  Writer<StringBuffer> writer(strict);
+  const ParseResult result =
+      GenericReader<AutoUTF<unsigned>, UTF8<>>().Parse<kLenient>(characters, writer);
+  if (result.IsError()) {
+    CompileError error(fmt::format("line {}: {}",
+                                   std::ranges::count(text.substr(0, result.Offset()), '\n') + 1,
+                                   GetParseError_En(result.Code())));
     error.details = {"help: the file must be JSON, saved as UTF-8"};
-    throw;
+    throw error;
   }
-  return json;
+  return Json::parse(strict.GetString());
 }
 
 void requireOnlyKeys(const Json& object, std::initializer_list<std::string_view> keys) {

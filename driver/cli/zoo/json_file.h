@@ -10,7 +10,7 @@
 
 namespace onnx2so::driver::cli::zoo {
 
-/// The file may have comments and a byte order mark.
+/// The file may have comments, trailing commas and a byte order mark.
 Json readJson(const std::filesystem::path& file);
 
 void requireOnlyKeys(const Json& object, std::initializer_list<std::string_view> keys);

@@ -12,9 +12,9 @@ namespace {
 constexpr std::string_view kStatusNames[] = {"passed", "wrong", "refused", "crashed", "timed_out"};
 
 constexpr std::pair<const char*, std::string Outcome::*> kTexts[] = {
-    {"message", &Outcome::message},
-    {"known_failure", &Outcome::knownFailure},
-    {"reference", &Outcome::reference}};
+    {"message", &Outcome::message},          {"known_failure", &Outcome::knownFailure},
+    {"reference", &Outcome::reference},      {"cpu", &Outcome::cpu},
+    {"model_blake3", &Outcome::modelDigest}, {"library_blake3", &Outcome::libraryDigest}};
 
 constexpr std::pair<const char*, std::optional<double> Outcome::*> kFigures[] = {
     {"library_bytes", &Outcome::libraryBytes},
@@ -25,7 +25,11 @@ constexpr std::pair<const char*, std::optional<double> Outcome::*> kFigures[] = 
     {"cosine", &Outcome::cosine},
     {"top_1", &Outcome::top1},
     {"top_5", &Outcome::top5},
-    {"onnxruntime_latency_ms", &Outcome::onnxruntimeLatencyMs}};
+    {"onnxruntime_latency_ms", &Outcome::onnxruntimeLatencyMs},
+    {"yardsticks", &Outcome::yardsticks},
+    {"size_ratio", &Outcome::sizeRatio},
+    {"latency_ratio", &Outcome::latencyRatio},
+    {"output_change", &Outcome::outputChange}};
 
 }  // namespace
 
@@ -40,12 +44,16 @@ Json toJson(const Outcome& outcome) {
                {"missing_operators", outcome.missingOperators},
                {"reused", outcome.reused},
                {"dims", outcome.dims},
-               {"input_shapes", outcome.inputShapes}};
+               {"input_shapes", outcome.inputShapes},
+               {"slow_kernels", outcome.slowKernels},
+               {"inputs", outcome.inputs},
+               {"outputs", outcome.outputs}};
   for (const auto& [key, field] : kTexts)
     json[key] = (outcome.*field).empty() ? Json() : Json(outcome.*field);
   for (const auto& [key, field] : kFigures)
     json[key] = outcome.*field ? Json(*(outcome.*field)) : Json();
   if (outcome.libraryBytes) json["library_bytes"] = static_cast<int64_t>(*outcome.libraryBytes);
+  json["sketches"] = outcome.sketches;
   return json;
 }
 
@@ -59,8 +67,15 @@ Outcome outcomeFrom(const Json& json) {
                   .missingOperators = json.value("missing_operators", std::vector<std::string>()),
                   .reused = json.value("reused", false)};
   const auto has = [&](const char* key) { return json.contains(key) && !json[key].is_null(); };
-  if (has("dims")) json["dims"].get_to(outcome.dims);
-  if (has("input_shapes")) json["input_shapes"].get_to(outcome.inputShapes);
+  const auto read = [&](const char* key, auto& field) {
+    if (has(key)) json[key].get_to(field);
+  };
+  read("dims", outcome.dims);
+  read("input_shapes", outcome.inputShapes);
+  read("slow_kernels", outcome.slowKernels);
+  read("inputs", outcome.inputs);
+  read("outputs", outcome.outputs);
+  read("sketches", outcome.sketches);
   for (const auto& [key, field] : kTexts) {
     if (has(key)) outcome.*field = json[key];
   }

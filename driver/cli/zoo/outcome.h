@@ -31,6 +31,16 @@ struct Outcome {
   /// What the latencies were measured at: the dynamic dimensions, and each tensor input's shape.
   Sizes dims{};
   std::map<std::string, std::vector<int64_t>> inputShapes{};
+  /// The latency in units of a yardstick that was timed beside it, on `cpu`.
+  std::optional<double> yardsticks{};
+  std::string cpu{}, modelDigest{}, libraryDigest{};
+  std::vector<std::string> slowKernels{};
+  /// The type of each port by its name, with "?" for a dynamic dimension.
+  std::map<std::string, std::string> inputs{}, outputs{};
+  /// By a digest of some inputs, and then by name, the sketch of each output for them.
+  std::map<std::string, std::map<std::string, std::vector<double>>> sketches{};
+  /// Beside a baseline: two ratios, and the outputs' change as a share of their norm.
+  std::optional<double> sizeRatio{}, latencyRatio{}, outputChange{};
   /// Whether it was found in the output or the cache.
   bool reused = false;
 

@@ -79,6 +79,10 @@ Cell latency(std::optional<double> milliseconds) {
   return figure(milliseconds, [](double ms) { return durationText(ms / 1e3); });
 }
 
+Cell ratio(std::optional<double> value) {
+  return figure(value, [](double times) { return fmt::format("{:+.0f}%", 100 * (times - 1)); });
+}
+
 Cell error(std::optional<double> value) {
   return figure(value, [](double amount) { return fmt::format("{:.2g}", amount); });
 }
@@ -117,12 +121,18 @@ std::vector<Cell> rowOf(const Outcome& outcome) {
                  [](double bytes) { return sizeText(static_cast<uint64_t>(bytes)); }),
           figure(outcome.compileSeconds, durationText),
           latency(outcome.latencyMs),
+          ratio(outcome.sizeRatio),
+          ratio(outcome.latencyRatio),
+          error(outcome.outputChange),
           latency(outcome.onnxruntimeLatencyMs),
           {sizesOf(outcome)},
+          {outcome.reference},
           error(outcome.largestError),
           error(outcome.errorInNorm),
           figure(outcome.cosine, [](double cosine) { return fmt::format("{:.7f}", cosine); }),
           figure(outcome.top1, [](double share) { return fmt::format("{:.4g}%", 100 * share); }),
+          {outcome.cpu},
+          {outcome.modelDigest.substr(0, 12)},
           {outcome.message + allowance + outcome.knownFailure, "message"}};
 }
 
@@ -144,20 +154,31 @@ std::vector<Section> sectionsOf(const Summary& summary) {
                   {"Size", "figure"},
                   {"Compile time", "figure"},
                   {"Latency", "figure"},
+                  {"Size change", "figure"},
+                  {"Latency change", "figure"},
+                  {"Output change", "figure"},
                   {"onnxruntime", "figure"},
                   {"At sizes"},
+                  {"Compared with"},
                   {"Largest error", "figure"},
                   {"Error in norm", "figure"},
                   {"Cosine", "figure"},
                   {"Top-1", "figure"},
+                  {"CPU"},
+                  {"Digest"},
                   {"Message"}}};
   std::vector<Outcome> outcomes = summary.outcomes;
   std::ranges::stable_sort(
       outcomes, {}, [](const Outcome& o) { return std::pair(!o.failsTheRun(), o.passed()); });
   std::ranges::transform(outcomes, std::back_inserter(models.rows), rowOf);
-  dropIfEmpty(models, {"onnxruntime", "Top-1"});
+  dropIfEmpty(models, {"Size change", "Latency change", "Output change", "onnxruntime", "Top-1"});
 
-  std::vector sections{regressions, missing, models};
+  Section slow{"Slow kernels", {{"Model"}, {"Note"}}};
+  for (const Outcome& outcome : summary.outcomes)
+    for (const std::string& note : outcome.slowKernels)
+      slow.rows.push_back({{outcome.name}, {note}});
+
+  std::vector sections{regressions, missing, models, slow};
   std::erase_if(sections, [](const Section& section) { return section.rows.empty(); });
   return sections;
 }
@@ -167,7 +188,10 @@ std::vector<Section> sectionsOf(const Summary& summary) {
 std::string junitOf(const Summary& summary) {
   std::string cases;
   int failures = 0, skipped = 0;
-  for (const Outcome& outcome : summary.outcomes) {
+  std::vector<Outcome> outcomes = summary.outcomes;
+  for (const auto& [name, change] : summary.regressions)
+    if (std::ranges::count(outcomes, name, &Outcome::name) == 0) outcomes.push_back({name});
+  for (const Outcome& outcome : outcomes) {
     const auto regression =
         std::ranges::find(summary.regressions, outcome.name, [](const auto& r) { return r.first; });
     std::string verdict;
@@ -188,7 +212,7 @@ std::string junitOf(const Summary& summary) {
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuite name=\"onnx2so zoo\" tests=\"{}\" "
       "failures=\"{}\" errors=\"0\" skipped=\"{}\">\n{}</testsuite>\n",
-      summary.outcomes.size(), failures, skipped, cases);
+      outcomes.size(), failures, skipped, cases);
 }
 
 std::string markdownOf(const Summary& summary) {

@@ -1,6 +1,5 @@
 #include "driver/cli/zoo/process.h"
 
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -10,7 +9,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <fstream>
 #include <system_error>
 
 namespace onnx2so::driver::cli::zoo {
@@ -79,25 +77,6 @@ Finished runSelf(const std::vector<std::string>& words, const std::filesystem::p
           .output = output.text(),
           .errors = errors.text(),
           .seconds = std::chrono::duration<double>(Clock::now() - start).count()};
-}
-
-int64_t availableMemory() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::ifstream table("/proc/meminfo");
-  for (std::string word; table >> word;) {
-    if (int64_t kilobytes = 0; word == "MemAvailable:" && table >> kilobytes)
-      bytes = kilobytes * 1024;
-  }
-  for (const char* file :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t limit = 0; std::ifstream(file) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
-}
-
-int availableCores() {
-  cpu_set_t cpus{};
-  return sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 1;
 }
 
 }  // namespace onnx2so::driver::cli::zoo

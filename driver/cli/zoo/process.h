@@ -29,8 +29,4 @@ struct Finished {
 Finished runSelf(const std::vector<std::string>& words, const std::filesystem::path& folder,
                  const ProcessLimits& limits);
 
-/// The memory that new processes can have, by the kernel's estimate and the cgroup's limit.
-int64_t availableMemory();
-int availableCores();
-
 }  // namespace onnx2so::driver::cli::zoo

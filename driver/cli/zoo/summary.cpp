@@ -11,31 +11,6 @@
 #include "driver/manifest.h"
 
 namespace onnx2so::driver::cli::zoo {
-namespace {
-
-/// A library is a regression if it grows by more than both of these.
-constexpr double kGrowthFactor = 1.1, kGrowthBytes = 100'000;
-
-std::string regressionOf(const Outcome& before, const Outcome& now,
-                         std::optional<double> slowdown) {
-  if (!now.passed()) return "it passed, and is now " + nameOf(now.status);
-  const double oldBytes = before.libraryBytes.value_or(INFINITY),
-               bytes = now.libraryBytes.value_or(0);
-  if (bytes > oldBytes * kGrowthFactor && bytes > oldBytes + kGrowthBytes) {
-    return fmt::format("its library grew from {} to {}", sizeText(static_cast<uint64_t>(oldBytes)),
-                       sizeText(static_cast<uint64_t>(bytes)));
-  }
-  // Older reports do not say at which sizes they were timed.
-  const bool hasSameSizes = before.inputShapes.empty() || before.inputShapes == now.inputShapes;
-  if (slowdown && hasSameSizes && before.latencyMs && now.latencyMs &&
-      *now.latencyMs > *before.latencyMs * *slowdown) {
-    return fmt::format("its latency rose from {} to {}", durationText(*before.latencyMs / 1e3),
-                       durationText(*now.latencyMs / 1e3));
-  }
-  return "";
-}
-
-}  // namespace
 
 bool Summary::passed() const {
   return regressions.empty() && std::ranges::none_of(outcomes, &Outcome::failsTheRun);
@@ -47,6 +22,7 @@ std::string Summary::tally() const {
   std::vector<std::string> parts;
   for (const auto& [status, count] : counts)
     parts.push_back(fmt::format("{} {}", count, nameOf(status)));
+  if (!regressions.empty()) parts.push_back(fmt::format("{} regressed", regressions.size()));
   const auto allowed = std::ranges::count_if(
       outcomes, [](const Outcome& o) { return !o.passed() && !o.failsTheRun(); });
   return fmt::format("{}{}", fmt::join(parts, ", "),
@@ -64,19 +40,6 @@ std::vector<std::pair<std::string, std::vector<std::string>>> Summary::missingOp
                                                                        blocked.end());
   std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return -std::ssize(entry.second); });
   return ranked;
-}
-
-void Summary::compareWith(const Summary& baseline, std::optional<double> slowdown) {
-  regressions.clear();
-  for (Outcome& now : outcomes) {
-    const auto before = std::ranges::find(baseline.outcomes, now.name, &Outcome::name);
-    if (before == baseline.outcomes.end()) continue;
-    if (!before->passed()) {
-      if (now.failsTheRun()) now.knownFailure = "it also failed in the baseline";
-    } else if (std::string regression = regressionOf(*before, now, slowdown); !regression.empty()) {
-      regressions.emplace_back(now.name, std::move(regression));
-    }
-  }
 }
 
 Json toJson(const Summary& summary) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,10 +28,6 @@ struct Summary {
   std::string tally() const;
   /// Each missing operator with the models that it blocks, the one that blocks most first.
   std::vector<std::pair<std::string, std::vector<std::string>>> missingOperators() const;
-
-  /// What passed in `baseline` may not fail now, grow by a tenth, or get `slowdown` times slower.
-  /// What failed there is allowed to.
-  void compareWith(const Summary& baseline, std::optional<double> slowdown);
 };
 
 Json toJson(const Summary& summary);
