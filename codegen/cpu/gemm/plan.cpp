@@ -22,6 +22,8 @@ constexpr int64_t kShallow = 64, kLongRun = 512;
 constexpr int64_t kPrefetchingTiles = 4;
 /// With fewer rows a tile takes no less time, because it waits for its weights.
 constexpr int kRowsToHideL2 = 4, kRowsToHideMemory = 8;
+/// What a core reads of memory while the others do too. It makes a decoder's layer worth sharing.
+constexpr int64_t kStreamedBytesPerCycle = 2;
 
 /// Quantised weights go straight into the registers if one tile is all that uses them.
 bool mayPack(const GemmProblem& problem, const RegisterTile& tile) {
@@ -33,6 +35,9 @@ RegisterTile tileFor(const GemmProblem& problem, const Target& target, int mostR
   RegisterTile tile = registerTileFor(
       target, *problem.instruction, problem.accumulator, problem.columnsSharingInput,
       problem.gates == 1 && problem.columnsSharingInput == problem.columns);
+  // Memory is read fastest as one stream, and so a panel at a time.
+  if (mostRows == kFewRowsInTile && tile.columns() > Target::kPanelWidth)
+    tile.vectors = Target::kPanelWidth / tile.width;
   if (mostRows <= tile.rows || target.vectors.registers < 4 * mostRows) return tile;
   return {mostRows, tile.vectors % 2 == 0 ? 2 : 1, tile.width, tile.instruction};
 }
@@ -142,6 +147,11 @@ GemmPlan planGemm(const GemmProblem& problem, const Target& target, int mostRows
                          plan.weightsFitL2 ? kRowsToHideL2 : kRowsToHideMemory);
   plan.cyclesPerItem = rows * (plan.itemColumns / tile.width) *
                        floorDiv(steps + problem.epilogueCost / problem.gates, 2);
+  if (mostRows != 0 && plan.prefetchesWeightsIfFew) {
+    const int64_t bytes = nominal(problem.weightBytes) /
+                          std::max<int64_t>(nominal(problem.columns), 1) * plan.itemColumns;
+    plan.cyclesPerItem = max(plan.cyclesPerItem, bytes / kStreamedBytesPerCycle);
+  }
   return plan;
 }
 
