@@ -20,6 +20,11 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 ON_NVIDIA = (CUDA, "TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 # onnxruntime's own keywords, which do not change results.
 IGNORED = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+# g (float[1] x) => (float[1] x) {}
+EMPTY_MODEL = (
+    b"\x08\x07:%\x12\x01gZ\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
+    b"b\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01B\x04\n\x00\x10\r"
+)
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 ProviderOptions = Sequence[Mapping[str, Any] | None] | None
@@ -153,7 +158,19 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: object = None) -> None:
+        if not isinstance(iobinding, IOBinding):
+            raise TypeError("the binding must come from this session's io_binding()")
         iobinding._run(self._session, run_options)
+
+    @cached_property
+    def _sess(self) -> object:
+        """What `onnxruntime.IOBinding(session)` takes. Optimum makes one even if it binds nothing."""
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as Theirs
+        from onnxruntime import SessionOptions
+
+        options = SessionOptions()
+        options.intra_op_num_threads = 1
+        return Theirs(EMPTY_MODEL, options, [CPU])._sess
 
     def get_inputs(self) -> list[TensorInfo]:
         return self._session.get_inputs()

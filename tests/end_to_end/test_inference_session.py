@@ -86,6 +86,13 @@ def test_io_binding(model, feed, answer, theirs):
     assert_array_equal(place.numpy(), -answer - 1)
 
 
+def test_onnxruntimes_own_binding_can_be_made_but_not_run(model):
+    session = onnx2so.InferenceSession(model)
+    binding = onnxruntime.IOBinding(session)
+    with pytest.raises(TypeError, match="io_binding"):
+        session.run_with_iobinding(binding)
+
+
 def test_options_that_have_no_effect_are_not_passed_over(model):
     with pytest.raises(TypeError, match="colour"):
         onnx2so.InferenceSession(model, colour=1)
