@@ -149,10 +149,6 @@ std::unordered_set<Value> matmulsAroundSoftmaxes(const Function& function) {
   return matmuls;
 }
 
-bool isDepthwise(const Operation& op) {
-  return op.is<Conv>() && anchorOf(op) == Anchor::Window && groupsPerPanel(op) <= 1;
-}
-
 struct IntegerMatmul {
   Factor input, weights;
   const Instruction* instruction;
@@ -176,9 +172,7 @@ const Instruction& instructionFor(const Target& target, Index depth, bool takesB
 std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& target,
                                              const std::unordered_set<Value>& attentions) {
   const bool mergesGroups = op.is<Conv>() && target.gpus.empty() && groupsPerPanel(op) > 1;
-  if (anchorOf(op) != Anchor::Contraction && !mergesGroups &&
-      !(isDepthwise(op) && target.gpus.empty()))
-    return std::nullopt;
+  if (anchorOf(op) != Anchor::Contraction && !mergesGroups) return std::nullopt;
   const DType type = op.tensorType().element;
   const auto hasType = [&](Value operand) { return operand->tensorType().element == type; };
   if ((type != DType::I32 && type != DType::F32) || !std::ranges::all_of(op.operands, hasType))
@@ -193,8 +187,6 @@ std::optional<IntegerMatmul> integerMatmulOf(const Operation& op, const Target& 
       (staysFloat || !provablyLessEqual(product(weights->summedExtents()), kMaxDepth))) {
     return std::nullopt;
   }
-  // Each lane of its kernel has one product of I16.
-  if (isDepthwise(op)) return IntegerMatmul{*input, *weights, &instructionFor(target, 1, false)};
   Factor byteWeights = *weights;
   byteWeights.storage = storageOf(weights->quantized, DType::I8);
   // The sums of a convolution's inputs would be another convolution.
@@ -314,7 +306,7 @@ class Multiplier {
     }
     const Scalar zero = cast(renewed(input_, input_.zeroLeft()), x.element());
     x = embedded(x, shape, start, zero);
-    if (anchorOf(op_) != Anchor::Contraction && !isDepthwise(op_))
+    if (anchorOf(op_) != Anchor::Contraction)
       return convolveMergingGroups(std::get<Conv>(attributes), x, w, groupsPerPanel(op_),
                                    evaluator_);
     return builder().tensor(builder().add(attributes, {x.value(), w.value()}));
@@ -359,7 +351,7 @@ Multiplier::Retypings planRetypings(const Function& function, const Target& targ
   Multiplier::Retypings retypings;
   forEachOperation(function.body, [&](const Operation& op) {
     const std::optional<IntegerMatmul> matmul = integerMatmulOf(op, target, attentions);
-    if (!matmul || isDepthwise(op)) return;
+    if (!matmul) return;
     const Value values = matmul->input.quantized.values();
     const Storage& storage = matmul->input.storage;
     if (values->is<Map>() && storage.shift.isConstant() &&
