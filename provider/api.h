@@ -27,7 +27,17 @@ struct ValueInfo;
 constexpr int kLogInfo = 1, kLogWarning = 2;
 constexpr int kFail = 1, kInvalidArgument = 2;
 constexpr int kCpuDevice = 0;
-enum class AttributeType : int32_t { Int = 1, Ints, Float, Floats, String, Strings, Graph, Tensor };
+enum class AttributeType : int32_t {
+  Undefined,
+  Int,
+  Ints,
+  Float,
+  Floats,
+  String,
+  Strings,
+  Graph,
+  Tensor
+};
 
 /// The structs that a plugin fills in. onnxruntime takes null for a function that is optional.
 struct NodeComputeInfo {

@@ -1,5 +1,6 @@
 #include "provider/kernel.h"
 
+#include <algorithm>
 #include <cstring>
 #include <list>
 
@@ -42,6 +43,11 @@ void* allocateOutput(ort::KernelContext* call, size_t position, const onnx2so_te
   if (ort::get<int>(ort::kGetTensorElementType, info.get()) != static_cast<int>(like.type))
     throw driver::RunError("an output has another type than onnxruntime expects");
   return ort::get<void*>(ort::kGetTensorMutableData, value);
+}
+
+bool overlap(const onnx2so_tensor& a, const onnx2so_tensor& b) {
+  const auto start = [](const onnx2so_tensor& x) { return reinterpret_cast<uintptr_t>(x.data); };
+  return start(a) < start(b) + b.bytes && start(b) < start(a) + a.bytes;
 }
 
 }  // namespace
@@ -126,16 +132,21 @@ void Kernel::run(ort::KernelContext* call) {
     lease.emplace(variantFor(inputs));
     lease->held.front().context.prepare(inputs, outputs);
   }
+  std::vector<void*> places(outputs.size());
   for (size_t k = 0; k < outputs.size(); ++k) {
-    if (outputs[k].memory == ONNX2SO_MEMORY_CALLER)
-      outputs[k].data = allocateOutput(call, ports_.outputs[k], outputs[k]);
+    if (outputs[k].memory == ONNX2SO_MEMORY_CONTEXT) continue;
+    outputs[k].data = places[k] = allocateOutput(call, ports_.outputs[k], outputs[k]);
+    // A caller may bind an output to the buffer of an input, as a cache's present to its past.
+    if (std::ranges::any_of(inputs, [&](const auto& input) { return overlap(input, outputs[k]); }))
+      outputs[k].memory = ONNX2SO_MEMORY_CONTEXT;
   }
   Runner& runner = lease->held.front();
   runner.call = call;
   runner.context.run(inputs, outputs);
   for (size_t k = 0; k < outputs.size(); ++k) {
     if (outputs[k].memory == ONNX2SO_MEMORY_CALLER) continue;
-    void* place = allocateOutput(call, ports_.outputs[k], outputs[k]);
+    void* place =
+        places[k] != nullptr ? places[k] : allocateOutput(call, ports_.outputs[k], outputs[k]);
     if (outputs[k].bytes > 0) std::memcpy(place, outputs[k].data, outputs[k].bytes);
   }
 }

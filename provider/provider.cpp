@@ -23,7 +23,20 @@ auto inCompiler(const SerializedModel& model, driver::CompileOptions options, co
   return work(std::as_bytes(std::span(model.bytes)), options);
 }
 
+/// A library would take each dynamic dimension not to be 1.
+bool hasRankByData(const ort::Node* node) {
+  if (ort::kOperatorType(node) != std::string_view("Squeeze") || readsOf(node).size() > 1 ||
+      !ort::kNodeAttributes(node).empty())
+    return false;
+  const auto dims = declaredDims(readsOf(node).front());
+  return !dims || std::ranges::count(*dims, -1) > 0;
+}
+
 std::optional<std::string> refusalOf(const Subgraph& subgraph, const Settings& settings) try {
+  if (std::ranges::any_of(subgraph.nodes, hasRankByData)) return "its rank depends on the sizes";
+  const auto hasRank = [](const ort::ValueInfo* input) { return declaredDims(input).has_value(); };
+  if (settings.writesContext && !std::ranges::all_of(subgraph.inputs, hasRank))
+    return "an EPContext has one rank for each input, and that of one is not known";
   inCompiler(serialize(subgraph), settings.compile,
              [](auto bytes, const auto& options) { driver::moduleOf(bytes, options.import); });
   return std::nullopt;
@@ -111,9 +124,11 @@ void Provider::claim(const ort::Graph* graph, ort::SupportInfo* claims) {
     ort::call(ort::kLog, logger_, ort::kLogInfo, text.c_str(), "onnx2so", 0, "claim");
   };
   std::ranges::move(partition(graph, candidates, judge, log), std::back_inserter(groups));
-  const ort::FusionOptions fusion;
-  for (const Nodes& group : groups)
+  for (const Nodes& group : groups) {
+    // What could be fed when an EPContext was written may be a constant now.
+    const ort::FusionOptions fusion{.dropsConstantInitializers = !isOwnContextNode(group.front())};
     ort::kAddNodesToFuse(claims, group.data(), group.size(), &fusion);
+  }
 }
 
 std::shared_ptr<onnx2so_pool> Provider::poolFor(const driver::Library& library) {

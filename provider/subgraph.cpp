@@ -157,7 +157,8 @@ class Writer {
       return;
     }
     const std::string_view bytes(static_cast<const char*>(kTensorData(value)), kTensorBytes(value));
-    if (bytes.size() < 1024 || (inlineBytes_ += bytes.size()) <= kMostInlineBytes)
+    total_ += bytes.size();
+    if (bytes.size() < 1024 || total_ <= kMostInlineBytes)
       return tensor.set_raw_data(bytes.data(), bytes.size());
     if (folder_ == nullptr) {
       folder_ = std::make_shared<driver::TemporaryFolder>();
@@ -174,7 +175,8 @@ class Writer {
     data_ << bytes;
   }
 
-  size_t inlineBytes_ = 0;
+  /// The bytes of all the tensors so far.
+  size_t total_ = 0;
   std::shared_ptr<driver::TemporaryFolder> folder_;
   std::ofstream data_;
 };
@@ -200,6 +202,11 @@ bool isPlainTensor(const ValueInfo* value) {
   const ShapeInfo* info = tensorInfoOf(value);
   const int type = info != nullptr ? get<int>(kGetTensorElementType, info) : Tensor::UNDEFINED;
   return type >= Tensor::FLOAT && type <= Tensor::FLOAT8E5M2FNUZ && type != Tensor::STRING;
+}
+
+std::optional<std::vector<int64_t>> declaredDims(const ValueInfo* value) {
+  const ShapeInfo* info = tensorInfoOf(value);
+  return info != nullptr && kHasShape(info) ? std::optional(dimsOf(info)) : std::nullopt;
 }
 
 std::string contentsOf(const Attribute* attribute) {

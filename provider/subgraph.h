@@ -20,6 +20,9 @@ Edges writesOf(const ort::Node* node);
 /// Whether onnxruntime and a library lay it out alike.
 bool isPlainTensor(const ort::ValueInfo* value);
 
+/// With -1 for a dynamic dimension. Nothing if it is no tensor, or its rank is not known.
+std::optional<std::vector<int64_t>> declaredDims(const ort::ValueInfo* value);
+
 /// The bytes of a number, a string or a list of either. Each string of a list ends in a zero.
 std::string contentsOf(const ort::Attribute* attribute);
 

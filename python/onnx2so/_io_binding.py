@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx2so._arrays import dtype_of
+from onnx2so._arrays import ELEMENT_TYPES, dtype_of
 from onnx2so._errors import RunError
 from onnx2so._runtime import gpu_view
 from onnx2so._session import Session
@@ -45,6 +45,10 @@ class OrtValue:
     def device_name(self) -> str:
         return "cpu"
 
+    def data_type(self) -> str:
+        name = next(x for x, dtype in ELEMENT_TYPES.values() if dtype == self._array.dtype.name)
+        return f"tensor({name})"
+
     def is_tensor(self) -> bool:
         return isinstance(self._array, np.ndarray)
 
@@ -65,7 +69,7 @@ def _view(device_type: str, device: int, element: Any, shape: Sequence[int], add
     if device_type != "cpu":
         raise ValueError(f"the device must be 'cpu' or 'cuda', not {device_type!r}")
     memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 def _tensor_in(value: Any) -> Any:
@@ -156,7 +160,20 @@ class IOBinding:
             raise RunError("no output is bound")
         bound = self._outputs.values()
         out = {name: _tensor_in(x) for name, x in self._outputs.items() if x is not None}
-        results = session.run(list(self._outputs), unwrapped(self._inputs), run_options, out=out)
+        feed = unwrapped(self._inputs)
+        # An output may be bound to the buffer of an input, as a cache's present to its past.
+        arrays = [x for x in feed.values() if isinstance(x, np.ndarray)]
+        late = {
+            name: out.pop(name)
+            for name, place in list(out.items())
+            if isinstance(place, np.ndarray) and any(np.may_share_memory(place, x) for x in arrays)
+        }
+        results = session.run(list(self._outputs), feed, run_options, out=out)
+        for name, result in zip(self._outputs, results, strict=True):
+            if (place := late.get(name)) is not None:
+                if (place.shape, place.dtype) != (result.shape, result.dtype):
+                    raise RunError(f"output {name!r} is {result.dtype}{list(result.shape)}")
+                np.copyto(place, result)
         self._results = [
             given if type(given).__name__ == "OrtValue" else OrtValue(result)
             for given, result in zip(bound, results, strict=True)

@@ -84,6 +84,10 @@ def test_io_binding(model, feed, answer, theirs):
     binding.bind_ortvalue_output("negated", place)
     session.run_with_iobinding(binding)
     assert_array_equal(place.numpy(), -answer - 1)
+    binding.bind_ortvalue_output("y", shift)
+    session.run_with_iobinding(binding)
+    assert_array_equal(shift.numpy(), answer + 1)
+    assert binding.get_outputs()[0].data_type() == "tensor(float)"
 
 
 def test_onnxruntimes_own_binding_can_be_made_but_not_run(model):
@@ -143,6 +147,7 @@ def test_processes_that_start_together_and_evict_each_other(monkeypatch):
     for factor in (1, 2):
         onnx.save(scaling(factor, 250_000), f"{factor}.onnx")
     code = """import onnx2so
-for k in (1, 2, 1, 2): assert onnx2so.InferenceSession(f"{k}.onnx").run(None, {"x": [1]})[0][0] == k"""
+for k in (1, 2, 1, 2):
+    assert onnx2so.InferenceSession(f"{k}.onnx").run(None, {"x": [1]})[0][0] == k"""
     workers = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(3)]
     assert [worker.wait() for worker in workers] == [0, 0, 0]

@@ -138,3 +138,28 @@ def test_a_context_model_runs_without_compiling(start, model, feed, embeds, monk
     monkeypatch.setenv("ONNX2SO_CACHE", "unused")
     assert check(start("moved/context.onnx"), onnx.load(model), feed) == ["ours"]
     assert not Path("unused").exists()
+
+
+@pytest.mark.parametrize("declared", ["float[n, 4] x, float[1] w", "float[] x"])
+def test_a_context_model_takes_what_its_model_takes(start, declared):
+    model = parse_model(f"g ({declared}) => (y) <float[1] w = {{3}}> {{ y = Mul(x, w) }}")
+    start(model, {"ep.context_enable": "1", "ep.context_file_path": "context.onnx"})
+    if "[]" in declared:
+        assert not list(Path().glob("*.so"))
+    else:
+        assert check(start("context.onnx"), model, {"x": X}) == ["ours"]
+
+
+def test_a_squeeze_whose_rank_depends_on_the_batch_is_left_out(start):
+    model = parse_model("g (float[n, 4] x) => (y) { a = Abs(x)  s = Squeeze(a)  y = Neg(s) }")
+    assert check(start(model), model, {"x": X}, {"x": X[:1]}) == ["Squeeze", "ours", "ours"]
+
+
+def test_an_output_that_is_bound_to_the_buffer_of_an_input(start, model, feed, answer):
+    session, both = start(model), onnxruntime.OrtValue.ortvalue_from_numpy(feed["shift"])
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", feed["x"])
+    binding.bind_ortvalue_input("shift", both)
+    binding.bind_ortvalue_output("y", both)
+    session.run_with_iobinding(binding)
+    assert_allclose(both.numpy(), answer)
