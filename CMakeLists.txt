@@ -1,12 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
 
+project(onnx2so VERSION 0.1.0 LANGUAGES NONE)
+include(cmake/prerequisites.cmake)
+
 # The project is written for this compiler, which LLVM's packages bring anyway. Under pip, CXX is
 # no choice of the user's: the build back end sets it to the compiler that built Python.
 if(SKBUILD OR NOT DEFINED ENV{CXX})
   find_program(CMAKE_C_COMPILER clang-22)
   find_program(CMAKE_CXX_COMPILER clang++-22)
 endif()
-project(onnx2so VERSION 0.1.0 LANGUAGES C CXX)
+enable_language(C CXX)
 
 option(ONNX2SO_PYTHON "Build the Python package" ON)
 option(ONNX2SO_TESTS "Build the tests" ON)

@@ -50,6 +50,9 @@ install(FILES driver/compile.h driver/error.h driver/files.h
   DESTINATION include/onnx2so/driver COMPONENT development)
 install(FILES runtime/onnx2so.h runtime/onnx2so.hpp DESTINATION include COMPONENT development)
 
+configure_file(cmake/onnx2so.pc.in onnx2so.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/onnx2so.pc DESTINATION lib/pkgconfig COMPONENT development)
+
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(onnx2soConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/onnx2soConfig.cmake ${PROJECT_BINARY_DIR}/onnx2soConfigVersion.cmake

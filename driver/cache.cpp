@@ -57,7 +57,7 @@ uint64_t capacity() {
 std::optional<fs::path> cacheFolder() {
   const std::optional<fs::path> root = cacheRoot();
   if (!root) return std::nullopt;
-  const fs::path folder = fs::absolute(*root / "sessions");
+  fs::path folder = fs::absolute(*root / "sessions");
   std::error_code ignored;
   fs::create_directories(*root, ignored);
   mkdir(folder.c_str(), S_IRWXU);
@@ -108,7 +108,8 @@ void evictLeastRecentlyUsed(const fs::path& folder, uint64_t capacity) {
   std::ranges::sort(files, std::greater());
   uint64_t total = 0;
   for (const auto& [used, bytes, file] : files) {
-    if ((total += bytes) <= capacity) continue;
+    total += bytes;
+    if (total <= capacity) continue;
     if (const auto held = lock(file, 0, LOCK_EX | LOCK_NB)) fs::remove(file, gone);
   }
 }

@@ -23,4 +23,5 @@ function(onnx2so_add_extension folder)
 endfunction()
 
 onnx2so_add_extension(runtime onnx2so_loader onnx2so_runtime Python::NumPy)
+target_compile_definitions(_runtime PRIVATE ONNX2SO_VERSION="${PROJECT_VERSION}")
 onnx2so_add_extension(compiler onnx2so_provider)

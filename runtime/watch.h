@@ -30,7 +30,9 @@ class Watch {
 
   /// Is told of so many steps or tasks, by one thread at a time.
   void note(int64_t work) {
-    if ((timeout_ != 0 || interrupt_ != nullptr) && (work_ += work) >= kWorkPerLook) look();
+    if (timeout_ == 0 && interrupt_ == nullptr) return;
+    work_ += work;
+    if (work_ >= kWorkPerLook) look();
   }
 
   onnx2so_status report(Text& error) const {

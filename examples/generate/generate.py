@@ -43,7 +43,7 @@ class Speaker:
         """What the conversation shares with the cache is not computed again."""
         self.messages.append({"role": "user", "content": text})
         prompt = self.tokens_of_conversation()
-        shared = len(commonprefix([self.cached, prompt[:-1]]))
+        shared = len(commonprefix([self.cached, prompt[:-1]]))  # noqa: RUF071
         stop = self.tokenizer.eos_token_id
         tokens, times = [], [time.perf_counter()]
         try:

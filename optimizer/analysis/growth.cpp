@@ -105,7 +105,7 @@ std::vector<Value> growthOf(const Operation& loop, int carried) {
 
 std::optional<CacheForm> growthOfState(const Module& module, int which) {
   const Region& body = module.main->body;
-  const std::optional<CacheForm> form = cacheFormOf(module, which);
+  std::optional<CacheForm> form = cacheFormOf(module, which);
   const std::optional<State::Sharing>& sharing = stateOf(module)[which].sharing;
   if (!form || (sharing && (sharing->isOverwritten || sharing->axis != form->axis)))
     return std::nullopt;

@@ -12,8 +12,11 @@ from onnx2so._generate import generate
 from onnx2so._inference_session import InferenceSession, provider_library
 from onnx2so._io_binding import IOBinding, OrtValue
 from onnx2so._module import Module
+from onnx2so._runtime import VERSION
 from onnx2so._session import ModelMetadata, Session, TensorInfo, load
 from onnx2so._session_options import RunOptions, SessionOptions
+
+__version__ = VERSION
 
 __all__ = [
     "CompileError",

@@ -107,7 +107,7 @@ class Search:
                 break
             live = [live[parent] + [token] for parent, token, _ in kept]
             totals = np.array([total for _, _, total in kept])
-            certain = commonprefix(live + [tokens for _, tokens in finished[:1]])
+            certain = commonprefix(live + [tokens for _, tokens in finished[:1]])  # noqa: RUF071
             yield from certain[shown:]
             shown = len(certain)
             self.decoder.select([parent for parent, _, _ in kept])

@@ -130,7 +130,7 @@ class InferenceSession:
         user_data: object,
         run_options: object = None,
     ) -> None:
-        """Another thread calls `callback(outputs, user_data, error)`; the error is "" on success."""
+        """Another thread calls `callback(outputs, user_data, error)`, with "" for no error."""
         feed = dict(input_feed)
 
         def work() -> None:
@@ -164,9 +164,9 @@ class InferenceSession:
 
     @cached_property
     def _sess(self) -> object:
-        """What `onnxruntime.IOBinding(session)` takes. Optimum makes one even if it binds nothing."""
-        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as Theirs
+        """For `onnxruntime.IOBinding(session)`, which Optimum makes even if it binds nothing."""
         from onnxruntime import SessionOptions
+        from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as Theirs
 
         options = SessionOptions()
         options.intra_op_num_threads = 1

@@ -92,7 +92,7 @@ class Session(_runtime.Session):
 
     @cached_property
     def entries(self) -> Mapping[str, "Session"]:
-        """A session for each model of the library, by name. They share its threads and its state."""
+        """A session for each model of the library, by name. They share threads and state."""
         sessions = [Session(self, entry) for entry in range(self._entry_count())]
         for session in sessions if self._zipmap else ():
             session._zip_outputs()
@@ -184,11 +184,13 @@ class AdaptiveSession(Session):
             raise RunError(f"{refusal}. Such a library refuses them too: {error}") from None
 
     def cancel(self) -> None:
-        for session in (super(), *list(self._variants.sessions.values())):
+        super().cancel()
+        for session in list(self._variants.sessions.values()):
             session.cancel()
 
     def release_memory(self) -> None:
-        for session in (super(), *list(self._variants.sessions.values())):
+        super().release_memory()
+        for session in list(self._variants.sessions.values()):
             session.release_memory()
 
     def close(self) -> None:

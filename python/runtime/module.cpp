@@ -57,6 +57,7 @@ void define(nb::module_& module) {
   translateError<driver::RunError>("RunError");
 
   module.def("borrow_bits", borrowBits);
+  module.attr("VERSION") = ONNX2SO_VERSION;
   module.def("gpu_view", gpuView);
   nb::class_<GpuTensor>(module, "GpuTensor")
       .def(nb::init<nb::handle>())

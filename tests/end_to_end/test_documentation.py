@@ -37,12 +37,16 @@ def test_the_readme_from_the_shell_and_from_c():
     assert printed.endswith(subprocess.check_output([Path("main").absolute()], text=True, cwd="/"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/passes.md", "docs/from-onnxruntime.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/passes.md", "docs/from-onnxruntime.md"]
+)
 def test_python_examples(page, monkeypatch):
     monkeypatch.setenv("ONNX2SO_CACHE", "cache")
     programs = examples(page, "python")
     printed = [subprocess.check_output([sys.executable, "-c", x], text=True) for x in programs]
-    assert {text.split()[-1] for text in printed} == {str(np.load(DEMO / "held_out.npz")["labels"][0])}
+    assert {text.split()[-1] for text in printed} == {
+        str(np.load(DEMO / "held_out.npz")["labels"][0])
+    }
 
 
 def test_the_list_of_operators_is_current():

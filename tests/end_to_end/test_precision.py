@@ -50,6 +50,18 @@ def test_a_matmul_is_as_accurate_as_tf32(cpu, depth, columns):
         assert error_of(run(x=x), exact) <= 1.2 * error_of(to_tf32(x) @ to_tf32(w), exact)
 
 
+@pytest.mark.parametrize(("weights", "bound"), [("f32", 0.015), ("int4", 0.11)])
+def test_bytes_for_a_step_or_a_prompt(weights, bound):
+    w = normal(512, 320)
+    library = onnx2so.compile(dense(w), "model.so", precision="int8", weights=weights)
+    session = onnx2so.load(library, threads=2)
+    x = normal(40, 512)
+    (whole,) = session.run(None, {"x": x})
+    assert error_of(whole, x.astype("d") @ w) < bound
+    for rows in (1, 2, 3, 8, 9):
+        assert error_of(session.run(None, {"x": x[:rows]})[0], whole[:rows]) < 1e-6
+
+
 def test_weights_take_half_the_room():
     w = normal(1024, 1024)
     rounding(dense(w))

@@ -18,7 +18,8 @@ from tests.end_to_end.test_c_api import build_and_run
 
 ENDLESS = 2**62
 COUNT = """g (int64 turns, float[1] total) => (float[1] sum, float[1] more) {
-  sum = Loop(turns, "", total) <body = turn (int64 i, bool go, float[1] x) => (bool on, float[1] y) {
+  sum = Loop(turns, "", total)
+    <body = turn (int64 i, bool go, float[1] x) => (bool on, float[1] y) {
     on = Identity(go)  one = Constant<value = float[1] {1}>()  y = Add(x, one) }>
   more = Identity(sum) }"""
 SQUARE = """g (float[n, 1] x) => (y) {

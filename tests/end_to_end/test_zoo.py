@@ -214,7 +214,8 @@ def test_a_manifest_as_people_write_it(encoding):
         add(name)
     add("fixed", SCALE.replace("[n]", "[1]"))
     Path("zoo/c/model.onnx").rename("zoo/C.ONNX")
-    manifest = """{"$schema": "zoo.schema.json", "flags": "-O1 --dim 'n=1..4' --dim typo=2", "models": [
+    manifest = """{"$schema": "zoo.schema.json", "flags": "-O1 --dim 'n=1..4' --dim typo=2",
+    "models": [
       "zoo/*.ONNX", "zoo/d*/**/*.onnx", "zoo/fixed",
       {"path": "zoo/a/model.onnx", "flags": ["--opt-level", 2]},
       {"path": "zoo/a/model.onnx", "flags": "-O3",},

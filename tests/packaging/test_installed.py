@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import onnx2so
 from tests.end_to_end.support import DEMO, ROOT, oracle
 
 SYSTEM_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so.*)")
@@ -41,6 +42,19 @@ def prefix(tmp_path_factory):
 def test_the_command_needs_nothing_but_glibc_and_libstdcxx(prefix):
     expect_to_need_only(prefix, prefix / "bin/onnx2so")
     assert output_of(prefix / "bin/onnx2so", "verify", DEMO / "digits.onnx").endswith("passed\n")
+
+
+def test_the_provider_needs_no_more_and_the_package_has_its_version(prefix):
+    expect_to_need_only(prefix, prefix / "lib/libonnx2so_provider.so")
+    assert f"Version: {onnx2so.__version__}\n" in (prefix / "lib/pkgconfig/onnx2so.pc").read_text()
+    assert onnx2so.__version__ == output_of(prefix / "bin/onnx2so", "--version").split()[1]
+
+
+def test_a_build_by_pip_names_all_that_it_lacks():
+    nothing = ["-DCMAKE_FIND_ROOT_PATH=/nowhere", "-DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY"]
+    command = ["cmake", "-S", ROOT, "-B", ".", "-GNinja", "-DSKBUILD=2", *nothing]
+    errors = subprocess.run(command, capture_output=True, text=True).stderr
+    assert re.search(r"apt-get install clang-22 .* llvm-22-dev .* zlib1g-dev", errors)
 
 
 def test_the_cmake_example(prefix):

@@ -33,7 +33,7 @@ def main() -> int:
         parser.error("none of the project's files is there")
     os.chdir(ROOT)
 
-    cpp = [file for file in files if file.suffix in (".c", ".cpp", ".h")]
+    cpp = [file for file in files if file.suffix in (".c", ".cpp", ".h", ".hpp")]
     python = [file for file in files if file.suffix in (".py", ".pyi")]
     typed = [file for file in python if file.parts[0] != "tests"]
     ruff = [sys.executable, "-m", "ruff", "--quiet"]
