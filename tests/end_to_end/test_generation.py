@@ -111,6 +111,15 @@ def test_a_cache_stays_in_place(name):
     assert len(re.findall(r"along 2\b", text)) == 2
 
 
+@pytest.mark.parametrize("name", ["genai", "window"])
+def test_a_cache_survives_as_text(name):
+    model = DECODERS[name]()
+    module = onnx2so.transform.GrowStateInPlace()(onnx2so.import_model(model, state="auto"))
+    again = onnx2so.Module.parse(text := str(module))
+    assert str(again) == text
+    check_steps(model, onnx2so.load(onnx2so.compile(again, "model.so")))
+
+
 @pytest.mark.parametrize("name", ["genai", "attention"])
 def test_a_cache_of_float16(name):
     model = DECODERS[name]()
