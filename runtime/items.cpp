@@ -1,4 +1,5 @@
 #include "runtime/items.h"
+#include "runtime/tensors.h"
 
 namespace onnx2so::runtime {
 
@@ -34,13 +35,9 @@ onnx2so_status checkItem(const onnx2so_tensor_info& info, const onnx2so_tensor& 
   }
   if (const onnx2so_status status = checkInput(info, item, error)) return status;
   for (int32_t axis = 0; axis < info.rank; ++axis) {
-    const int64_t least = info.min_shape[axis], most = min(info.max_shape[axis], kMaxElements);
-    const int64_t size = item.shape[axis];
-    if (least <= size && size <= most) continue;
-    const char* bound = size < least ? "at least " : "at most ";
-    return error.fail(ONNX2SO_ERROR_SHAPE, "input '", info.name, "' must have size ",
-                      least == most ? "" : bound, size < least ? least : most, " on axis ", axis,
-                      ", but it has size ", size);
+    const int64_t most = min(info.max_shape[axis], kMaxElements);
+    if (const onnx2so_status status = checkSize("input", info, axis, item.shape[axis], most, error))
+      return status;
   }
   return ONNX2SO_OK;
 }

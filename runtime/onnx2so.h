@@ -368,7 +368,7 @@ typedef struct onnx2so_api {
   onnx2so_status (*select_rows)(onnx2so_context* context, const onnx2so_row* rows, size_t count,
                                 const size_t* indices, size_t index_count);
 
-  /* These three make a run fail with ONNX2SO_ERROR_CANCELLED, usually within a millisecond. */
+  /* These three make a run fail with ONNX2SO_ERROR_CANCELLED, usually within milliseconds. */
   /* Stops the run that is in progress, if there is one. Any thread or signal handler may call it.
    */
   void (*cancel)(onnx2so_context* context);

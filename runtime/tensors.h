@@ -80,4 +80,16 @@ enum class Moment : uint8_t { BeforeRun, AfterRun };
 onnx2so_status checkBuffers(const Plan& plan, const int64_t* dims, CallTensors call, Moment moment,
                             OwnMemory own, Text& error);
 
+/// Fails unless `size` is from the least that `info` allows on `axis` to `most`. `role` is what the
+/// message calls the tensor.
+inline onnx2so_status checkSize(const char* role, const onnx2so_tensor_info& info, int32_t axis,
+                                int64_t size, int64_t most, Text& error) {
+  const int64_t least = info.min_shape[axis];
+  if (least <= size && size <= most) return ONNX2SO_OK;
+  const char* bound = size < least ? "at least " : "at most ";
+  return error.fail(ONNX2SO_ERROR_SHAPE, role, " '", info.name, "' must have size ",
+                    least == most ? "" : bound, size < least ? least : most, " on axis ", axis,
+                    ", but it has size ", size);
+}
+
 }  // namespace onnx2so::runtime

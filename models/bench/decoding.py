@@ -49,8 +49,8 @@ def check_step(model: Path, session: onnx2so.Session, cache: Arrays, cached: int
         raise RuntimeError(f"the logits are off by {error:.2g} of their peak")
 
 
-def time_step(session: onnx2so.Session, cached: int) -> float:
-    inputs, times = step_after(cached), []
+def time_step(session: onnx2so.Session, inputs: Arrays, cached: int) -> float:
+    times = []
     for _ in range(STEPS_IN_ROUND):
         session.truncate_state(cached)
         start = time.perf_counter()
@@ -69,7 +69,9 @@ def measure_on(model: Path, library: Path, cached: int, threads: int) -> None:
     rounds = []
     for _ in range(ROUNDS):
         report = profile(library, threads, "--runs=1", *sizes)
-        rounds.append((time_step(session, cached), report["limits"]["gb_per_s"] * 1e9))
+        rounds.append(
+            (time_step(session, step_after(cached), cached), report["limits"]["gb_per_s"] * 1e9)
+        )
     # Of an embedding that is not also the last layer, the kernels read only one row.
     moved = min(
         library.stat().st_size + sum(value.nbytes for value in cache.values()),

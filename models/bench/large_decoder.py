@@ -7,7 +7,6 @@ those and the cache once. Its logits are first compared with onnxruntime's.
 import argparse
 import statistics
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,13 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 import onnx2so
+from models.bench.decoding import ROUNDS, time_step
 from models.bench.profile import profile
 from models.bench.table import cpu_name, milliseconds, print_header, print_row
 from models.data_sets import Arrays, error_in_norm
 
 WIDTH, INNER, LAYERS, HEADS, KV_HEADS, HEAD, WORDS = 2048, 8192, 16, 32, 8, 64, 128256
-BLOCK, POSITIONS, ROUNDS, STEPS = 32, 2048, 5, 8
+BLOCK, POSITIONS = 32, 2048
 # The embedding is of few tokens, since a step reads only one row of it.
 KNOWN_WORDS = 1000
 # Both engines round activations to bytes, each in its own way.
@@ -111,15 +111,9 @@ def check(model: Path, session: onnx2so.Session, cached: int) -> None:
         raise RuntimeError(f"the logits are off by {error:.2g} of their norm")
 
 
-def time_step(session: onnx2so.Session, rows: int, cached: int) -> float:
+def time_rows(session: onnx2so.Session, rows: int, cached: int) -> float:
     session.select_rows([0] * rows)
-    given, times = feed(rows, cached, 1), []
-    for _ in range(STEPS):
-        session.truncate_state(cached)
-        start = time.perf_counter()
-        session.run(None, given)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return time_step(session, feed(rows, cached, 1), cached)
 
 
 def measure(folder: Path, cached: int, threads: int) -> None:
@@ -136,7 +130,7 @@ def measure(folder: Path, cached: int, threads: int) -> None:
     rounds = [
         (
             profile(library, session.threads, "--runs=1")["limits"]["gb_per_s"] * 1e9,
-            {rows: time_step(session, rows, cached) for rows in (1, 8)},
+            {rows: time_rows(session, rows, cached) for rows in (1, 8)},
         )
         for _ in range(ROUNDS)
     ]

@@ -152,12 +152,9 @@ onnx2so_status State::checkCall(size_t index, const onnx2so_tensor* tensor, Text
 onnx2so_status State::checkShape(int64_t index, const int64_t* shape, Text& error) const {
   const onnx2so_tensor_info& info = tensors_[index].info;
   for (int32_t axis = 0; axis < info.rank; ++axis) {
-    const int64_t least = info.min_shape[axis], most = info.max_shape[axis], size = shape[axis];
-    if (least <= size && size <= most) continue;
-    const char* bound = size < least ? "at least " : "at most ";
-    return error.fail(ONNX2SO_ERROR_SHAPE, "state '", info.name, "' must have size ",
-                      least == most ? "" : bound, size < least ? least : most, " on axis ", axis,
-                      ", but it has size ", size);
+    if (const onnx2so_status status =
+            checkSize("state", info, axis, shape[axis], info.max_shape[axis], error))
+      return status;
   }
   return ONNX2SO_OK;
 }
