@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 
-project(onnx2so VERSION 0.1.0 LANGUAGES NONE)
+project(onnx2so VERSION 0.2.0 LANGUAGES NONE)
 include(cmake/prerequisites.cmake)
 
 # The project is written for this compiler, which LLVM's packages bring anyway. Under pip, CXX is
@@ -29,6 +29,7 @@ add_subdirectory(runtime)
 add_subdirectory(codegen)
 add_subdirectory(driver)
 add_subdirectory(provider)
+include(cmake/compiler_library.cmake)
 
 if(ONNX2SO_PYTHON)
   add_subdirectory(python)

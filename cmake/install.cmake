@@ -1,46 +1,39 @@
-# What a wheel and a tarball hold. The command and the Python extension find LLVM and the other
-# shared libraries that they need in lib/onnx2so/lib, so a machine needs only glibc and libstdc++.
+# What a wheel and a tarball hold. The shared libraries that the compiler needs are in lib/onnx2so,
+# so a machine needs only glibc and libstdc++.
 #
 #   component     in the tarball      in the wheel
-#   tool          the root            onnx2so/
+#   tool          the root            onnx2so_compiler/
 #   development   the root
-#   python                            onnx2so/
+#   python                            onnx2so/ and onnx2so_compiler/
 
-set(root ".")
+# The older kind of search path also serves what those libraries need in turn.
+function(onnx2so_install target destination component path_to_lib)
+  set_target_properties(${target} PROPERTIES
+    INSTALL_RPATH "$ORIGIN/${path_to_lib};$ORIGIN/${path_to_lib}/onnx2so")
+  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  install(TARGETS ${target} DESTINATION ${destination} COMPONENT ${component})
+endfunction()
+
+onnx2so_install(onnx2so bin tool ../lib)
+onnx2so_install(onnx2so_compiler lib tool .)
+onnx2so_install(plugin lib tool .)
 if(SKBUILD)
-  set(root onnx2so)
+  onnx2so_install(_compiler . python lib)
+  install(TARGETS _runtime DESTINATION ../onnx2so COMPONENT python)
+  install(DIRECTORY python/onnx2so python/onnx2so_compiler DESTINATION .. COMPONENT python
+    PATTERN __pycache__ EXCLUDE)
 endif()
 
-# Debian's LLVM looks for what it needs in ../lib, and ignores the program's path.
-set(bundle lib/onnx2so/lib)
-set_target_properties(onnx2so PROPERTIES INSTALL_RPATH $ORIGIN/../${bundle})
-target_link_options(onnx2so PRIVATE LINKER:--disable-new-dtags)
-set_target_properties(onnx2so_provider PROPERTIES INSTALL_RPATH $ORIGIN/../${bundle})
-target_link_options(onnx2so_provider PRIVATE LINKER:--disable-new-dtags)
-if(ONNX2SO_PYTHON)
-  set_target_properties(_compiler PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/${bundle}")
-  target_link_options(_compiler PRIVATE LINKER:--disable-new-dtags)
-  install(TARGETS _compiler _runtime DESTINATION onnx2so COMPONENT python)
+install(FILES LICENSE DESTINATION share/doc/onnx2so COMPONENT tool)
+install(DIRECTORY ${re2_DIR}/../../../share/doc/re2 DESTINATION share/doc/onnx2so COMPONENT tool)
+if(ONNX2SO_LICENCES)
+  install(DIRECTORY ${ONNX2SO_LICENCES}/ DESTINATION share/doc/onnx2so COMPONENT tool)
 endif()
-
-install(TARGETS onnx2so DESTINATION ${root}/bin COMPONENT tool)
-install(TARGETS onnx2so_provider DESTINATION ${root}/lib COMPONENT tool)
-install(FILES LICENSE DESTINATION ${root}/share/doc/onnx2so COMPONENT tool)
-install(DIRECTORY ${re2_DIR}/../../../share/doc/re2 DESTINATION ${root}/share/doc/onnx2so
-  COMPONENT tool)
 install(CODE "
   set(program \"$<TARGET_FILE:onnx2so>\")
-  set(root \"\${CMAKE_INSTALL_PREFIX}/${root}\")
-  set(bundle ${bundle})
   include(\"${CMAKE_CURRENT_LIST_DIR}/bundle.cmake\")"
   COMPONENT tool)
 
-set(archives ONNX::onnx ONNX::onnx_proto re2::re2 lldELF lldCommon)
-foreach(folder IN ITEMS support ir frontend optimizer codegen driver loader runtime)
-  list(APPEND archives onnx2so_${folder})
-endforeach()
-list(TRANSFORM archives REPLACE ".+" "$<TARGET_FILE:\\0>")
-install(FILES ${archives} DESTINATION lib/onnx2so COMPONENT development)
 install(DIRECTORY ir optimizer DESTINATION include/onnx2so COMPONENT development
   FILES_MATCHING PATTERN *.h)
 install(FILES frontend/importer.h DESTINATION include/onnx2so/frontend COMPONENT development)

@@ -22,13 +22,11 @@ block()
   target_include_directories(onnx2so::api INTERFACE ${root}/include)
   target_link_libraries(onnx2so::api INTERFACE ${CMAKE_DL_LIBS})
 
-  file(GLOB archives ${root}/lib/onnx2so/*.a)
-  file(GLOB shared ${root}/lib/onnx2so/lib/*.so*)
-  list(JOIN archives "," archives)
-  add_library(onnx2so::compiler INTERFACE IMPORTED)
+  add_library(onnx2so::compiler SHARED IMPORTED)
+  set_target_properties(onnx2so::compiler PROPERTIES
+    IMPORTED_LOCATION ${root}/lib/libonnx2so_compiler.so)
   target_compile_features(onnx2so::compiler INTERFACE cxx_std_20)
   target_include_directories(onnx2so::compiler INTERFACE ${root}/include/onnx2so)
-  target_link_libraries(onnx2so::compiler INTERFACE "$<LINK_GROUP:RESCAN,${archives}>" ${shared})
 endblock()
 
 function(onnx2so_add_model target model)

@@ -1,5 +1,5 @@
 # Under pip nothing has installed what the build needs, so one error names all that is missing.
-if(NOT SKBUILD)
+if(NOT SKBUILD OR CMAKE_TOOLCHAIN_FILE)
   return()
 endif()
 
@@ -8,8 +8,8 @@ set(prerequisites
   clang-22=clang++-22 libboost-program-options-dev=boost/program_options.hpp
   libdnnl-dev=oneapi/dnnl/dnnl.h libfmt-dev=fmt/core.h liblld-22-dev=lld/Common/Driver.h
   libprotobuf-dev=google/protobuf/message.h libutf8proc-dev=utf8proc.h libzstd-dev=zstd.h
-  llvm-22-dev=llvm/IR/Module.h nlohmann-json3-dev=nlohmann/json.hpp perl=perl
-  protobuf-compiler=protoc rapidjson-dev=rapidjson/reader.h xz-utils=xz zlib1g-dev=zlib.h)
+  llvm-22-dev=llvm/IR/Module.h nlohmann-json3-dev=nlohmann/json.hpp protobuf-compiler=protoc
+  rapidjson-dev=rapidjson/reader.h zlib1g-dev=zlib.h)
 set(missing)
 foreach(prerequisite IN LISTS prerequisites)
   string(REGEX MATCH "(.*)=(.*)" parts ${prerequisite})

@@ -24,6 +24,7 @@ tar --extract --no-same-owner --file "onnx-$release.tar.gz"
 
 cmake -S "onnx-$release" -B build -G Ninja --log-level=WARNING \
   -DCMAKE_INSTALL_PREFIX="$prefix" \
+  -DCMAKE_INSTALL_LIBDIR=lib \
   -DCMAKE_INSTALL_MESSAGE=NEVER \
   -DCMAKE_BUILD_TYPE=Release \
   -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG -ffunction-sections -fdata-sections' \

@@ -1,3 +1,3 @@
 onnx2so_add_library(codegen PUBLIC onnx2so_ir
-  PRIVATE onnx2so_llvm onnx2so_runtime onnx2so_runtime_embedded lldELF lldCommon)
+  PRIVATE onnx2so_llvm onnx2so_runtime onnx2so_runtime_embedded)
 target_include_directories(onnx2so_codegen SYSTEM PRIVATE ${ONNX2SO_OFFLOAD_INCLUDE_DIRS})

@@ -7,7 +7,6 @@
 
 #include "driver/cache.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
@@ -131,10 +130,8 @@ std::string digestOfFile(const fs::path& file) {
 /// All but the model that a library depends on.
 Json recipeOf(const CompileOptions& options) {
   // Two builds of one version may compile differently.
-  Dl_info compiler{};
-  dladdr(reinterpret_cast<void*>(&compileCached), &compiler);
   struct stat build{};
-  stat(compiler.dli_fname, &build);
+  stat(compilerFile().c_str(), &build);
   const ir::Target host = codegen::targetForCpu(codegen::hostArchitecture(), "native");
   Json recipe = {version(), build.st_size, build.st_mtime, codegen::llvmVersion(),
                  host.cpu,  host.features};

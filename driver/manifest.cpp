@@ -1,5 +1,6 @@
 #include "driver/manifest.h"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -71,6 +72,12 @@ Json toJson(const frontend::EntryRole& role) {
 }  // namespace
 
 const char* version() { return ONNX2SO_VERSION; }
+
+std::filesystem::path compilerFile() {
+  Dl_info found{};
+  dladdr(reinterpret_cast<void*>(&compilerFile), &found);
+  return found.dli_fname;
+}
 
 std::string_view nameOf(ir::Architecture architecture) {
   switch (architecture) {

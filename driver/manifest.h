@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,9 @@ namespace onnx2so::driver {
 
 /// The version of onnx2so.
 const char* version();
+
+/// The program or shared library that holds this build of the compiler.
+std::filesystem::path compilerFile();
 
 /// "x86_64" or "aarch64".
 std::string_view nameOf(ir::Architecture architecture);

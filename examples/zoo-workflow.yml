@@ -1,9 +1,11 @@
-# Converts the models under models/ in four shards. Copy this to .github/workflows/zoo.yml, and set
-# the repository variable ONNX2SO_WHEEL to the address of a wheel that `./dev package` built.
+# Converts the models under models/ in four shards. Copy this to .github/workflows/zoo.yml. To use
+# wheels that `./dev package` built, set the repository variable ONNX2SO_WHEELS to where they are.
 # Make the baseline, and take an intended change into it, from the artifact `report`:
 #     onnx2so accept report.json --baseline zoo-baseline.json
 name: zoo
 on: [push, pull_request]
+env:
+  PIP_FIND_LINKS: ${{ vars.ONNX2SO_WHEELS }}
 
 jobs:
   convert:
@@ -19,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "${{ vars.ONNX2SO_WHEEL }}"
+      - run: pip install onnx2so
       - uses: actions/cache@v4
         with:
           path: ~/.cache/onnx2so
@@ -42,7 +44,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "${{ vars.ONNX2SO_WHEEL }}"
+      - run: pip install onnx2so
       - uses: actions/download-artifact@v4
         with:
           pattern: shard-*

@@ -37,4 +37,10 @@ Command mergeCommand();
 Command acceptCommand();
 Command optCommand();
 
+/// The first is the default.
+inline std::vector<Command> commands() {
+  return {compileCommand(), runCommand(),   verifyCommand(), benchCommand(), inspectCommand(),
+          zooCommand(),     mergeCommand(), acceptCommand(), optCommand()};
+}
+
 }  // namespace onnx2so::driver::cli

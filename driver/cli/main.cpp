@@ -23,12 +23,6 @@ constexpr Option kGeneralOptions[] = {
     {"version", nullptr, "print the version of onnx2so"},
 };
 
-/// The first is the default.
-std::vector<Command> commands() {
-  return {compileCommand(), runCommand(),   verifyCommand(), benchCommand(), inspectCommand(),
-          zooCommand(),     mergeCommand(), acceptCommand(), optCommand()};
-}
-
 void printHelp(const Command& command, bool isNamed) {
   fmt::print("usage: onnx2so {}{} [OPTIONS]\n\n{}.\n{}\nExamples:\n{}",
              isNamed ? command.name + std::string(" ") : "", command.operands, command.summary,

@@ -1,4 +1,4 @@
-// onnx2so._compiler: the compiler, imported on demand because it brings LLVM with it.
+// onnx2so_compiler._compiler: the compiler, imported on demand because it brings LLVM with it.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
@@ -200,7 +200,7 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);
   translateError<CompileError>("CompileError");
   translateError<DescribedError>("CompileError");
-  const nb::object wheel = nb::module_::import_("onnx2so._wheels").attr("nvrtc")();
+  const nb::object wheel = nb::module_::import_("onnx2so_compiler._wheels").attr("nvrtc")();
   if (!wheel.is_none()) driver::offerNvrtcWheel(nb::cast<fs::path>(wheel).string());
   defineOptions(module);
   nb::class_<Module>(module, "Module")

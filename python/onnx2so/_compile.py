@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from onnx2so._module import Module, handle_of
 from onnx2so._options import CompileOptions, ImportOptions, compiler_options
@@ -13,6 +13,7 @@ from onnx2so._sources import keep
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from typing_extensions import Unpack
 
     Source = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from onnx2so._compile import source_of_model
 from onnx2so._errors import CompileError, Error, LoadError
@@ -32,7 +32,9 @@ ProviderOptions = Sequence[Mapping[str, Any] | None] | None
 
 def provider_library() -> str:
     """The plugin to give to `onnxruntime.register_execution_provider_library`."""
-    return str((Path(__file__).parent / "lib/libonnx2so_provider.so").resolve())
+    from onnx2so._compiler import PROVIDER
+
+    return str(PROVIDER.resolve())
 
 
 def _by_name(providers: Providers, options: ProviderOptions) -> dict[str, dict[str, Any]]:
@@ -198,7 +200,7 @@ class InferenceSession:
     def close(self) -> None:
         self._session.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "InferenceSession":
         return self
 
     def __exit__(self, *exception: object) -> None:

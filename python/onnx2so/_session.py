@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from onnx2so import _runtime
 from onnx2so._arrays import ELEMENT_TYPES, KINDS
@@ -133,7 +133,7 @@ class Session(_runtime.Session):
         """Frees the library, for all its entries. Runs that are in progress end as usual."""
         self._close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Session":
         return self
 
     def __exit__(self, *exception: object) -> None:

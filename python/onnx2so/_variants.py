@@ -123,7 +123,8 @@ class Variants:
             if "precisions" in build:
                 choices = options["choices"] = Path(folder, "choices.json")
                 choices.write_text(json.dumps({"onnx2so_choices": 1, **build}))
-            with warnings.catch_warnings(action="ignore", category=CompileWarning):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", CompileWarning)
                 library = compile(
                     model, Path(folder, "model.so"), data_folder=data_folder, **options
                 )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnx2so.__main__ import COMMAND
+from onnx2so._compiler import COMMAND
 from onnx2so._errors import Error
 
 if TYPE_CHECKING:

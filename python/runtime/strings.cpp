@@ -18,7 +18,7 @@ constexpr const char* kErrorHandler = "surrogateescape";
 std::optional<onnx2so_string> textOf(PyObject* object) {
   Py_ssize_t size = 0;
   if (PyBytes_Check(object))
-    return {{PyBytes_AS_STRING(object), static_cast<size_t>(PyBytes_GET_SIZE(object))}};
+    return {{PyBytes_AsString(object), static_cast<size_t>(PyBytes_Size(object))}};
   if (!PyUnicode_Check(object)) return std::nullopt;
   if (const char* data = PyUnicode_AsUTF8AndSize(object, &size))
     return {{data, static_cast<size_t>(size)}};
@@ -48,7 +48,7 @@ void InputStrings::convert(nb::handle inputName, onnx2so_tensor& tensor) {
     PyObject* object = objects[i] != nullptr ? objects[i] : Py_None;
     const std::optional<onnx2so_string> text = textOf(object);
     PyObject* holder = text ? Py_NewRef(object) : encoded(inputName, object);
-    PyTuple_SET_ITEM(owner, i, holder);
+    PyTuple_SetItem(owner, i, holder);
     strings[i] = text ? *text : textOf(holder).value();
   }
   tensor.data = strings.data();

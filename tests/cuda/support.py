@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 import onnx2so
-from onnx2so import _wheels
+from onnx2so_compiler import _wheels
 from tests.end_to_end.support import ROOT, cli, parse_model
 
 STAND_INS = ROOT / "build/tests/cuda"

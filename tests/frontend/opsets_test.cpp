@@ -34,7 +34,7 @@ TEST(Opsets, EachSchemaVersionHasARowThatWasCheckedAgainstIt) {
     }
   }
   EXPECT_TRUE(tasks.empty()) << fmt::format("{}\n", fmt::join(tasks, "\n"))
-                             << "docs/adding-an-operator.md says how to move to a later opset.";
+                             << "frontend/schema.cpp says how to move to a later opset.";
 }
 
 TEST(Opsets, LibonnxDescribesEachCheckedOpset) {

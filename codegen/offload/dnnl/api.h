@@ -5,7 +5,7 @@
 
 #include "runtime/support.h"
 
-static_assert(DNNL_VERSION_MAJOR == 2 && DNNL_VERSION_MINOR >= 6,
+static_assert(DNNL_VERSION_MAJOR == 2 && DNNL_VERSION_MINOR >= 3,
               "Other versions of oneDNN have another C interface");
 
 extern "C" {
@@ -75,7 +75,9 @@ struct Api {
 #define ONNX2SO_FIND(name) isComplete &= find(name, "dnnl_" #name);
     ONNX2SO_DNNL_FUNCTIONS(ONNX2SO_FIND)
 #undef ONNX2SO_FIND
-    if (isComplete && version()->minor >= DNNL_VERSION_MINOR) return nullptr;
+    // Earlier headers serve, but 2.6 is the earliest library that has been tested.
+    constexpr int kLeastMinor = 6;
+    if (isComplete && version()->minor >= kLeastMinor) return nullptr;
     return "this library was compiled with --offload dnnl, and libdnnl.so.2 is too old for it";
   }
 };

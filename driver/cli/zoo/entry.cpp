@@ -11,6 +11,7 @@
 #include "codegen/llvm/digest.h"
 #include "driver/cli/zoo/json_file.h"
 #include "driver/files.h"
+#include "driver/manifest.h"
 #include "driver/onnxruntime/api.h"
 #include "driver/own_files.h"
 #include "driver/tensors/tensor_files.h"
@@ -45,7 +46,8 @@ std::string hashOfProducts(const fs::path& folder) {
 /// This build of the compiler, and the CPU that it compiles for and compares on.
 Json surroundings() {
   const ir::Target host = codegen::targetForCpu(codegen::hostArchitecture(), "native");
-  return {hashOfFile("/proc/self/exe"), codegen::llvmVersion(), host.cpu, host.features};
+  const std::vector<fs::path> build{"/proc/self/exe", compilerFile()};
+  return {hashOfFiles(build), codegen::llvmVersion(), host.cpu, host.features};
 }
 
 /// The files that a job reads besides the model, by names that do not depend on where it lies.
