@@ -15,7 +15,7 @@ namespace onnx2so::frontend {
 namespace {
 
 constexpr const char* kIntroduction =
-    R"(<!-- `./dev operators` writes this page, by building the target operators_page. -->
+    R"(<!-- `./dev pages` writes this page from the importer's table. -->
 
 # Operators
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from tests.end_to_end.support import DEMO, ROOT, cli, oracle, parse_model, write_model
-from tests.end_to_end.test_documentation import examples
+from tests.manual.examples import listings
 
 STRICT = ["-Wall", "-Wextra", "-Wcast-qual", "-Werror"]
 LANGUAGES = {
@@ -49,7 +49,7 @@ def build_and_run(source, *libraries, language="c"):
 
 
 def test_the_example_that_loads_any_model():
-    (program,) = examples("docs/c-api.md", "c")
+    (program,) = listings("docs/c-api.md", "c", "load.c")
     Path("load.c").write_text(program)
     subprocess.run(["clang-22", *STRICT, "-I", ROOT / "runtime", "load.c"], check=True)
     cli(DEMO / "digits.onnx")
@@ -87,13 +87,44 @@ def test_two_models_in_one_program(language):
 
 
 def compile_the_model_that_appends():
-    page = (ROOT / "docs/sequences.md").read_text()
-    cli(write_model("again.onnx", page[page.index("again (seq") : page.index("```c")]))
+    text = """
+        again (seq(float[n]) xs) => (seq(float[n]) ys) <int64 zero = {0}> {
+          first = SequenceAt(xs, zero)
+          ys = SequenceInsert(xs, first)
+        }
+    """
+    cli(write_model("again.onnx", text))
 
 
-def test_the_example_that_passes_a_sequence():
+def test_a_sequence_goes_in_and_out():
     compile_the_model_that_appends()
-    (program,) = examples("docs/sequences.md", "c")
+    program = r"""
+        #include <stdio.h>
+        #include "again.h"
+        int main(void) {
+          float values[] = {1, 2, 3, 4, 5, 6};
+          const int64_t sizes[] = {2, 1, 3};
+          onnx2so_tensor items[3];
+          for (int k = 0, start = 0; k < 3; start += sizes[k++]) {
+            items[k] = (onnx2so_tensor){.struct_size = sizeof *items, .type = ONNX2SO_FLOAT32,
+                                        .rank = 1, .shape = &sizes[k], .data = values + start,
+                                        .bytes = sizes[k] * sizeof(float)};
+          }
+          const onnx2so_tensor xs = {.struct_size = sizeof xs, .kind = ONNX2SO_KIND_SEQUENCE,
+                                     .items = items, .item_count = 3};
+          onnx2so_context* context;
+          onnx2so_tensor ys;
+          if (again_create(NULL, &context, NULL)) return 1;
+          if (again_run(context, &xs, &ys)) return puts(again_error(context)), 1;
+          for (size_t k = 0; k < ys.item_count; ++k) {
+            const float* item = ys.items[k].data;
+            for (int64_t i = 0; i < ys.items[k].shape[0]; ++i) printf("%g ", item[i]);
+            puts("|");
+          }
+          again_destroy(context);
+          return 0;
+        }
+    """
     assert build_and_run(program, "./again.so") == "1 2 |\n3 |\n4 5 6 |\n1 2 |\n"
 
 

@@ -1,6 +1,5 @@
 """One table of options serves the command line, Python and the build record."""
 
-import re
 from types import MappingProxyType
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 import onnx2so
 from onnx2so import _compiler, _options
-from tests.end_to_end.support import ROOT, cli, report, write_model
+from tests.end_to_end.support import cli, report, write_model
 
 MODEL = """g (float[n, m] x, float[] other, float[2] bound, float[m] h, float[2] w)
     => (float[] y, float[] z, float[m] next) <float[2] w = {1, 2}> {
@@ -46,12 +45,10 @@ def test_python_and_the_command_line_make_the_same_library():
     )
 
 
-def test_the_types_and_the_manual_have_each_keyword():
+def test_the_types_have_each_keyword():
     keywords = {keyword: imports for keyword, _, imports in _compiler.OPTIONS}
     assert set(keywords) == set(_options.CompileOptions.__annotations__)
     assert set(filter(keywords.get, keywords)) == set(_options.ImportOptions.__annotations__)
-    table = (ROOT / "docs/python.md").read_text().split("| Keyword |")[1].split("\n\n")[0]
-    assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"\n\|[^|]*", table)))) == set(keywords)
 
 
 @pytest.mark.parametrize(

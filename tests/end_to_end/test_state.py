@@ -1,8 +1,5 @@
 """Outputs that a context keeps as the inputs of its next run."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import onnx2so
 from tests.end_to_end.support import cli, oracle, parse_model, report, write_model
 from tests.end_to_end.test_c_api import COUNTING_ALLOCATOR, build_and_run
-from tests.end_to_end.test_documentation import examples
 
 GRU = """g (float[1, batch, 5] h0, float[seq, batch, 3] x)
     => (float[1, batch, 5] hn, float[seq, 1, batch, 5] y) {
@@ -66,13 +62,6 @@ def test_a_gru_fed_in_pieces_gives_the_answer_of_one_long_run(level):
 
     session.set_state({"h0": y[7]})
     assert_allclose(session.run(None, {"x": frames[8:]})[0], y[8:], atol=1e-5)
-
-
-def test_the_example_in_the_docs():
-    frames, hn, _ = write_gru()
-    np.save("frames.npy", frames)
-    subprocess.run([sys.executable, "-c", *examples("docs/state.md", "python")], check=True)
-    assert_allclose(np.load("h0.npy"), hn, atol=1e-5)
 
 
 def test_a_failed_call_leaves_the_state_and_sessions_share_none(ledger):

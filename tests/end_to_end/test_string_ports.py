@@ -1,8 +1,6 @@
 """Strings and maps as inputs and outputs: in Python, in C and on the command line."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import onnx2so
 import onnx2so.backend
 from models.data_sets import read_tensors, write_tensors
-from tests.end_to_end.support import ROOT, cli, oracle, report
+from tests.end_to_end.support import cli, oracle, report
 from tests.end_to_end.test_c_api import COUNTING_ALLOCATOR, build_and_run
-from tests.end_to_end.test_documentation import examples
+from tests.manual.examples import listings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*ZipMap")
 
@@ -195,13 +193,24 @@ def test_only_a_library_with_strings_has_their_code(echo, library):
     assert b"pool of bytes" not in library.read_bytes()
 
 
-def test_the_examples_in_the_docs():
-    page = (ROOT / "docs/strings.md").read_text()
-    cli(save("colours.onnx", page[page.index("colours (") : page.index("```")]))
-    assert cli("run", "colours.so", "-i", 'name=["green", "blue"]').stdout in page
-    assert build_and_run(examples("docs/strings.md", "c")[0], "./colours.so") == "2 -1\n"
-    program = examples("docs/strings.md", "python")[0]
-    assert "2, -1" in subprocess.check_output([sys.executable, "-c", program], text=True)
+def test_the_generated_header_takes_strings():
+    Path("colours.onnxtxt").write_text(*listings("docs/inputs.md", "onnx", "colours.onnxtxt"))
+    cli("colours.onnxtxt")
+    program = r"""
+        #include <stdio.h>
+        #include "colours.h"
+        int main(void) {
+          const onnx2so_string names[] = {{"green", 5}, {"blue", 4}};
+          int64_t numbers[2];
+          onnx2so_context* context;
+          if (colours_create(NULL, &context, NULL) || colours_run(context, 2, names, numbers))
+            return 1;
+          printf("%d %d\n", (int)numbers[0], (int)numbers[1]);
+          colours_destroy(context);
+          return 0;
+        }
+    """
+    assert build_and_run(program, "./colours.so") == "2 -1\n"
 
 
 @pytest.mark.parametrize("suffix", [".so", ".onnx"])
