@@ -163,8 +163,9 @@ Pass alignConvChannels();
 
 /// Computes 3 x 3 convolutions with constant filters by Winograd's method, where a cost model says
 /// that pays. It takes four times the weights, or up to 5.5 times with a stride of 2, and rounds
-/// about twice as coarsely. An infinity or a NaN in the input spreads to all the outputs of its
-/// tile. On integers it is used only where it is exact.
+/// about twice as coarsely. A tile that holds an outlier, an infinity or a NaN is computed
+/// directly; see "optimizer/transform/winograd_range.h". On integers it is used only where it is
+/// exact.
 Pass useWinograd();
 
 /// Rounds the weights of each matmul and convolution to what is fastest within its precision:
@@ -222,10 +223,10 @@ Pass mergeSiblingMaps();
 ///                                         %y = call @divide(%x, %m, %s)
 Pass splitLongRows();
 
-/// Puts each kernel on the GPU but for the serial ones that would be slower there, which stay on
-/// the CPU as offloaded regions do. Every tensor is then in the GPU's memory unless the CPU has
-/// computed it or is about to read it, so those calls get copies around them; see
-/// "ir/kernel/transfer.h".
+/// Puts each kernel on the GPU. Serial ones that cannot run there or would be slower stay on the
+/// CPU, as do those with too many operands for a launch and the regions of a CPU's back end. Every
+/// tensor is then in the GPU's memory unless the CPU has computed it or is about to read it, so
+/// those calls get copies around them; see "ir/kernel/transfer.h".
 ///
 ///     %y = call @sort(%x)      ==>    %a = call @download(%x)
 ///     %z = call @scale(%y)            %b = call @sort(%a)

@@ -438,6 +438,7 @@ void ElementEmitter::when(Scalar condition, const std::function<void()>& body) {
   }
 }
 
+/// A reduction may fuse a multiplication with its addition. A map's arithmetic is never fused so.
 Value ElementEmitter::accumulate(Arithmetic combiner, Value total, Scalar step) {
   if (combiner != Arithmetic::Add || !step.is(Arithmetic::Mul)) {
     return apply(combiner, total, emit(step));

@@ -1,3 +1,26 @@
+// A back end hands parts of a model to an outside library. FuseOpsByPattern makes a composite
+// function of each match of its patterns, and MergeCompositeFunctions merges neighbouring
+// composites into regions. A region is one step of the library, and never crosses the edge of a
+// branch or a loop.
+//
+// To write one, add a folder NAME beside this file; the build finds its sources. "dnnl/" is a
+// complete example, and "examples/backend/toy.cpp" a small one. It needs four things:
+//
+// 1. Patterns, which say what it takes; see "ir/kernel/pattern.h". If several back ends match an
+//    operation, it goes to the one that `--offload` names first.
+// 2. A generator, which describes a region in structs of the back end's own. It writes those into
+//    the library's constant data through an Image.
+// 3. A run-time part, "NAME/runtime.cpp", which reads those structs and defines the functions of
+//    "runtime/offload.h". It stores the tensors inside a region itself. Like the runtime, it is
+//    freestanding, and it reaches its library with dlopen and dlsym, in `open`. The build compiles
+//    it for both architectures and offers the objects' bytes as "NAME/x86_64.inc" and
+//    "NAME/aarch64.inc", for `runtimeObject` to return. Add the folder of the library's headers to
+//    ONNX2SO_OFFLOAD_INCLUDE_DIRS in "cmake/dependencies.cmake".
+// 4. A row in "backends.cpp". `--offload NAME`, `inspect`, `--emit dot` and `verify` then work.
+//
+// A back end on the GPU, such as "cublas/", sets `onGpu` in its patterns and also defines `attach`,
+// which is given the context's Device. Its buffers and its scratch are then in the GPU's memory,
+// and `run` queues work on `Device::lendStream()`.
 #pragma once
 
 #include <span>

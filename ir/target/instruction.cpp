@@ -10,6 +10,11 @@ using enum Instruction::Method;
 
 constexpr Instruction kPlain = {"mul+add", F32, F32, F32, {1, 0, 1}, 0.5, Separate};
 
+// To test a new row, add a CPU that has it to `machines()` in "tests/codegen/kernels/harness.cpp".
+// The tests of the schedules then run it on any host, since the emitter writes out an instruction
+// that the host lacks. "tests/deployment/test_machines.py" checks the real one, under qemu.
+//
+// The CPUs' instructions for bfloat16 take subnormal numbers as zeros.
 // clang-format off
 constexpr Instruction kX86[] = {
     // name       left right sum  tile       rate  method      features, intrinsic, accuracy

@@ -8,6 +8,10 @@
 // - Otherwise the type is I16, the shift is the zero point, and nothing is left.
 //
 // Sums wrap as I32 does, so both give the same bits.
+//
+// On a CPU, weights of 4 bits with a scale for each column are widened too, and so take more room.
+// A depthwise convolution is left alone. It decodes its bytes as it loads them and sums in float32,
+// which was measured to be a tenth faster than I16.
 
 #include <algorithm>
 #include <unordered_map>

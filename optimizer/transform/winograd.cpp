@@ -123,7 +123,8 @@ double advantageOfRounding(const Operation& op, const Target& target) {
 std::map<double, Method> cheaperMethods(const Operation& op, const Target& target) {
   // The direct method is favoured, since it is smaller and more exact.
   constexpr double kFavour = 0.9;
-  // Bytes that a machine multiplies by one instruction may grow only so far.
+  // Filters of bytes take up to eight times the room once they are transformed, in I16. Where the
+  // machine multiplies bytes by one instruction, as with VNNI, they may grow only to this size.
   constexpr double kMostForBytes = 2e6;
   const auto size = [](Index index) { return static_cast<double>(nominal(index)); };
   const auto& [given, filters, layout] = op.operands[1]->tensorType();

@@ -1,3 +1,6 @@
+// In a product of scaled integers, NaNs and infinities reach the results that they would in
+// float32. But an infinity that meets a weight which has rounded to 0 gives NaN.
+
 #include "codegen/cpu/gemm/scaled_product.h"
 
 #include <algorithm>

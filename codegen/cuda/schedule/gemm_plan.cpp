@@ -1,6 +1,8 @@
 // The cost model of a GEMM. A multiprocessor is limited either by the throughput that its blocks
 // need, or by the latency of one block after another. Each limit is a smooth maximum of its terms,
 // since no two of them overlap perfectly.
+//
+// Its constants are the only ones of the GPU's cost models that were fitted to measured times.
 
 #include "codegen/cuda/schedule/gemm_plan.h"
 

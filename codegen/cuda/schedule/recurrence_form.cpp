@@ -185,6 +185,7 @@ DType Recurrence::weightType() const {
   return stored == DType::F16 || stored == DType::BF16 ? stored : DType::F32;
 }
 
+/// It gives none if a step has two dependent matmuls, as in a GRU with linear_before_reset=0.
 std::vector<RecurrentCall> recurrentCallsOf(const Operation& loop) {
   const Loop& source = *loop.as<Loop>();
   const Region& body = loop.regions.front();

@@ -1,3 +1,17 @@
+// "cublas.matmul" takes any matmul of float32, float16 or bfloat16: batched or not, with constant
+// or computed operands, and with fixed or dynamic dimensions. That includes the two of an
+// attention, which is then no longer one kernel. It takes any of these with it, in this order, and
+// adds their words to its name:
+//
+//     scale, bias    a multiplication by one constant, and a constant added to each column
+//     sum            a residual of the same shape
+//     relu, gelu     cuBLASLt's GELU is the approximation by tanh, so the exact one stays a kernel
+//     f16, bf16      rounding to the operands' type; the bias is then rounded too
+//
+// Sums are float32. Two operands that are stored in the same 16-bit type are multiplied in it, and
+// for any others the matmul's precision decides. A 16-bit model keeps its intermediate results in
+// float32, so without `--precision f16` or `bf16` most of its weights are widened to float32 too.
+
 #include <fmt/core.h>
 
 #include <cmath>

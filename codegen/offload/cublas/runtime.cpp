@@ -9,6 +9,10 @@
 // and a bias, which has an element for each row of D, has one for each of our columns.
 //
 // The context's scratch on the GPU holds cuBLASLt's workspace and the tensors inside the region.
+// It is no part of the workspace that `prepare` reports.
+//
+// A model with a region is launched step by step, never as a CUDA graph, and the kernel after a
+// region does not start early. At small batches that can cost more than cuBLASLt gains.
 
 #include "codegen/offload/cublas/description.h"
 #include "runtime/offload.h"

@@ -1,3 +1,18 @@
+// oneDNN takes float32, with fixed or dynamic dimensions:
+//
+//     dnnl.conv1d, conv2d, conv3d    constant weights, and any groups, strides and dilations
+//     dnnl.matmul                    by one constant matrix
+//     dnnl.max_pool, pool_mean       over 1 to 3 axes without dilation, or over a whole image
+//
+// A convolution or a matmul takes any of these with it, in this order, and adds their words to its
+// name, as in "dnnl.conv2d_bias_relu":
+//
+//     bias, affine    constants that are added, or also multiplied, by channel
+//     sum             a residual of the same shape
+//     relu...         an activation of "formulas.cpp"
+//
+// Constants are not folded at O0, so weights that the model transposes are declined there.
+
 #include <fmt/core.h>
 
 #include <algorithm>

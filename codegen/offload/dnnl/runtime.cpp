@@ -3,6 +3,12 @@
 // Each primitive chooses its layouts, and a tensor stays as it was written until one wants another.
 // So a chain of convolutions is reordered only where it enters and leaves the region. Tensors lie
 // in blocks of the context's scratch, and a block is used again once its tensor is dead.
+// That scratch and the reordered weights come from the context's allocator, and are no part of the
+// workspace that `prepare` reports.
+//
+// oneDNN runs on the context's number of threads, but they are OpenMP's, even if the context has a
+// `parallel_for`, and they do not survive a fork. The last bits of a result may vary with their
+// number. A maximum or an activation may drop a NaN, or turn an infinity into the largest float.
 
 #include "codegen/offload/dnnl/api.h"
 #include "codegen/offload/dnnl/description.h"

@@ -1,6 +1,9 @@
 // A stand-in for libcuda.so.1, with two GPUs. It is as strict as the documentation allows a driver
 // to be: nothing that is queued runs until its stream is waited for, and a call that breaks a rule
 // or a limit fails, says why on standard error, and is counted.
+//
+// Kernels run on the host, and not quite as on a GPU: tensor cores round where real ones truncate,
+// the approximate reciprocal and exponential are exact, and a wgmma completes at once.
 
 #include "runtime/cuda/driver.h"
 
