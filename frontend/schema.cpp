@@ -15,7 +15,16 @@ namespace {
 
 using Formal = onnx::OpSchema::FormalParameter;
 
-/// docs/adding-an-operator.md says how to raise these.
+/// A row serves every later version of its operator until another takes over, so a model of a later
+/// opset than these is refused, whatever libonnx knows. To raise them:
+///
+///  1. Raise ONNX's version in cmake/provide_libonnx.sh, cmake/dependencies.cmake, dev and
+///     requirements-dev.txt.
+///  2. Run `build/tests/frontend_tests --gtest_filter='Opsets.*'`. It lists each version of a
+///     schema that has no row, or whose row has not been checked against it.
+///  3. Read what changed with `python -m tools.schema_changes OPSET`. A version that only takes
+///     more types needs nothing. For the others, add a row or change the function.
+///  4. Raise the number here, and run `./dev conformance` and `./dev pages`.
 constexpr std::pair<std::string_view, int> kCheckedOpsets[] = {
     {"", 29},
     {"ai.onnx.ml", 5},

@@ -7,10 +7,17 @@
  * Growth. Nothing here is ever removed, reordered or given a new meaning. Structs gain fields only
  * at their ends, and each begins with its size as its author knew it, so an old program runs a new
  * library and a new program an old one. Zero a struct, then set its `struct_size`: zero is the
- * default of every field. Expect enumerators that this header does not list.
+ * default of every field. Expect enumerators that this header does not list. What is not marked
+ * "Since ABI N" is in version 1; check `abi_version` before you call anything that is. A library
+ * refuses an option that it does not know, unless that is zero.
  *
  * Threads. A context serves one call at a time, from any thread; only `cancel` may overlap another.
- * Contexts are independent of each other and share the weights.
+ * Contexts are independent of each other and share the weights. Workers block all signals. A run
+ * rounds to nearest and keeps denormals, and then restores the caller's floating-point modes.
+ *
+ * Fork. A context that was idle at a fork works in the child, where it starts new workers. One that
+ * was running fails there. Once the parent has started CUDA, a library for a GPU fails in the child
+ * with ONNX2SO_ERROR_UNSUPPORTED. `destroy` is safe in each case.
  *
  * Errors. The library never prints, aborts or exits, and a context stays usable after an error.
  */
@@ -155,7 +162,8 @@ typedef struct onnx2so_options {
   int32_t threads;
 
   /* The source of all the context's host memory: both functions or neither. `allocate` returns null
-   * on failure. They are called only on the thread that calls into the library. */
+   * on failure. They are called only on the thread that calls into the library. The default
+   * allocator rounds a large block up to huge pages of 2 MiB, and `peak_bytes` counts all of it. */
   void* (*allocate)(void* allocator_data, size_t bytes, size_t alignment);
   void (*release)(void* allocator_data, void* memory, size_t bytes);
   void* allocator_data;
@@ -169,7 +177,8 @@ typedef struct onnx2so_options {
   /* Only a library that was compiled for a GPU reads these two. The context works in the primary
    * context of that device, which is the one that CUDA's runtime API uses. A run queues its work on
    * the stream, a cudaStream_t that must outlive the context, and `run` waits for it to end.
-   * With null the context has a stream of its own, which also waits for the default stream. */
+   * The stream may not be capturing a graph. With null the context has a stream of its own, which
+   * also waits for the default stream. */
   int64_t cuda_device;
   void* cuda_stream;
 
@@ -257,6 +266,7 @@ typedef struct onnx2so_api {
   /* How the library was built, as a JSON object. */
   const char* (*manifest)(void);
 
+  /* How many inputs a call must give, and how many outputs. State is among neither. */
   size_t (*input_count)(void);
   size_t (*output_count)(void);
   /* Null if `index` is out of range. */
@@ -293,11 +303,12 @@ typedef struct onnx2so_api {
    * earlier run of this context, or if state or a tensor whose size depends on data is larger than
    * ever. If state that grows has a bound, the first run makes room for its whole length. With a
    * GPU, a run also allocates to keep its launches for a CUDA graph. After an
-   * error the outputs' contents are unspecified. */
+   * error the outputs' contents are unspecified, and a run that had taken more memory has done
+   * `release_memory`. */
   onnx2so_status (*run)(onnx2so_context* context, const onnx2so_tensor* inputs, size_t input_count,
                         onnx2so_tensor* outputs, size_t output_count);
 
-  /* Looking inside, for profilers. */
+  /* Looking inside, for profilers. Steps are numbered from 0 up to this count. */
   size_t (*step_count)(void);
   /* Fills `info`, whose `struct_size` the caller has set. `context` may be null. */
   onnx2so_status (*step_info)(const onnx2so_context* context, size_t step, onnx2so_step_info* info);
@@ -333,9 +344,11 @@ typedef struct onnx2so_api {
 
   /* Since ABI 3. Does `run`, but if every tensor is in ONNX2SO_MEMORY_CUDA it may return while work
    * is still queued on the context's stream. The tensors' memory must stay until that has ended;
-   * their structs need not. A failure of queued work is reported once, by the next `wait`, `run`,
-   * `read_state` or setting of state, which then does nothing else, or by a `queue_run` that has to
-   * wait. The state, and the outputs of all the runs that were queued, are then unspecified. */
+   * their structs need not. It still waits where the host needs a result or the context needs more
+   * memory, and a wrong argument or shape fails at once. A failure of queued work is reported once,
+   * by the next `wait`, `run`, `read_state` or setting of state, which then does nothing else, or
+   * by a `queue_run` that has to wait. The state, and the outputs of all the runs that were queued,
+   * are then unspecified. */
   onnx2so_status (*queue_run)(onnx2so_context* context, const onnx2so_tensor* inputs,
                               size_t input_count, onnx2so_tensor* outputs, size_t output_count);
   /* Waits for the runs that are queued, and gives the first failure among them. */
@@ -387,6 +400,7 @@ typedef struct onnx2so_api {
   onnx2so_status (*create_pool)(int32_t threads, onnx2so_pool** pool);
   void (*destroy_pool)(onnx2so_pool* pool);
 
+  /* That of this entry's model. */
   const onnx2so_metadata* (*metadata)(void);
 } onnx2so_api;
 

@@ -100,6 +100,8 @@ void addProfile(Report& report, const std::vector<Step>& steps, const Profile& p
     report.json["kernels"].push_back(entryOf(kernels.back(), floor));
   }
   const double gigaflops = limits.flopsPerSecond / 1e9, gigabytes = limits.bytesPerSecond / 1e9;
+  // This flatters a model that fits in the caches, whose kernels can beat the speed of memory and
+  // still have room to gain.
   const double shareOfLimit = all > 0 ? needed / all : 0;
   report.json["other_steps_ms"] = otherSteps * 1e3;
   report.json["limits"] = {{"gflop_per_s", gigaflops}, {"gb_per_s", gigabytes}};

@@ -1,3 +1,6 @@
+// onnxruntime reads the model's file itself. So it cannot be the reference for a model in text
+// form, or for an inner tensor that --outputs names.
+
 #include "driver/onnxruntime/executor.h"
 
 #include <algorithm>

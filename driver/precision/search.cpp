@@ -61,6 +61,7 @@ class Search {
     if (!holds(uniform_.back()) && layerCount() > 0) {
       if (const std::optional<Trial> mixed = mixedTrial()) trials.push_back(*mixed);
     }
+    // One precision for all layers wins if it holds and is faster than the mixture.
     const Trial* best = &trials.front();
     for (const Trial& trial : trials) {
       if (holds(trial) && trial.seconds < best->seconds) best = &trial;

@@ -57,6 +57,7 @@ Reference Verifier::referenceKind() const {
   return onnxruntime_ ? Reference::Onnxruntime : Reference::Interpreter;
 }
 
+/// For a model with state, the data sets are one stream of runs, and hold no files for the state.
 void Verifier::checkDataSet(const std::filesystem::path& dataSet) {
   const Signature& signature = tested_->signature();
   if (signature.state.empty()) history_.clear();

@@ -52,6 +52,7 @@ Iteration importIteration(OnnxNode& node, Index number, const Values& carried) {
   return {reshape(again, {}), {results.begin() + 1, firstScanned}, {firstScanned, results.end()}};
 }
 
+/// Without a condition input the loop starts, and its body can still end it, as in onnxruntime.
 struct LoopHeader {
   explicit LoopHeader(const OnnxNode& node)
       : limit(node.hasInput(0) ? node.scalarInput(0)

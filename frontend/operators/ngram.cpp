@@ -117,6 +117,7 @@ Lexicon lexiconOfIntegers(OnnxNode& node) {
 /// What finding each n-gram of the pool does to a row of the output.
 struct Tally {
   std::vector<int64_t> columns;
+  /// In the order of the pool's n-grams and not of the output's columns, as in onnxruntime.
   std::vector<double> weights;
   /// Otherwise only the n-gram's presence counts.
   bool adds;

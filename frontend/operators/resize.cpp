@@ -55,6 +55,7 @@ Position positionOf(Index out, const ResizedAxis& resized, Transform transform) 
   const Index centre = (out * 2 + 1) * q;
   switch (transform) {
     case Transform::Asymmetric: return exactly(out * q, p);
+    // The last output meets the last input, whatever the scale, as in onnxruntime.
     case Transform::AlignCorners: return exactly(out * (size - 1), max(resized.outputSize - 1, 1));
     case Transform::HalfPixel: return exactly(centre - p, p * 2);
     case Transform::HalfPixelSymmetric:

@@ -34,6 +34,7 @@ struct Ruler {
 
 enum class Padding : uint8_t { Zeros, Border, Reflection };
 
+/// Padding applies to each pixel that is read and not to the coordinate, as in onnxruntime.
 Tap padded(Tap tap, Padding padding, const Ruler& ruler) {
   switch (padding) {
     case Padding::Zeros: return tap.onlyWithin(ruler.size);
@@ -66,6 +67,7 @@ std::vector<Filter> filtersOf(OnnxNode& node, Tensor grid, Interpolation mode) {
   return filters;
 }
 
+/// An image of integers is interpolated in floats, and the result is truncated.
 Results importGridSample(OnnxNode& node) {
   const Tensor x = node.inputOfRankAtLeast(0, 3);
   const Shape sizes = range(node.inputOfRank(1, x.rank()).shape(), 1, x.rank() - 1);

@@ -218,6 +218,7 @@ Groups groupRows(Tensor matrix, bool sorted) {
   return {results[0], matrix.builder().bindDim(results[1], {0, most})};
 }
 
+/// All NaNs are equal to each other, and sort last.
 Results importUnique(OnnxNode& node) {
   const Tensor input = node.input(0);
   const Tensor x = node.has("axis") ? input : reshape(input, {ir::product(input.shape())});

@@ -1,3 +1,27 @@
+// The table of operators. To add one, write a function that builds its IR, and give it a row at the
+// end of its family's file.
+//
+// - "formulas.h" and "ir/tensor_ops.h" hold the vocabulary. What needs loops and stores is a serial
+//   program ("ir/serial/builder.h"), of which cumulative.cpp is a short example.
+// - State what the operator needs of its sizes with `Builder::require`. That fails at compile time
+//   where it can, and otherwise when the model runs.
+// - Inputs of 16-bit floats arrive in F32, and results are rounded where that is needed.
+//   `OnnxNode::keepHalves` takes weights or a cache as they are stored. A family that only moves
+//   elements says so in its line of table.cpp.
+// - An operator that only moves elements gets strings by a line in "frontend/strings/movement.cpp".
+//   One that reads them takes a StringTensor.
+// - Each opset that changes the meaning needs a row. Where ONNX defines the operator by a function
+//   and speed does not matter, the row can name `importByDefinition`.
+// - The row of an operator that ONNX has no schema for, as in microsoft/, ends with a Prototype.
+// - A new file is a new family, which needs a declaration below and a line in table.cpp.
+//
+// Then run `./dev pages`, and add what the operator does not take to docs/operator-limits.md. Test
+// its values in tests/frontend/, and against onnxruntime in tests/end_to_end/.
+//
+// To move to a later onnxruntime, raise it in requirements-dev.txt, and run
+// `.venv/bin/python -m tools.onnxruntime_kernels` and `./dev pages`. A test then fails until each
+// new kernel of its CPU provider has a row, or a reason in "frontend/unsupported.cpp".
+
 #pragma once
 
 #include <span>
@@ -19,8 +43,9 @@ struct Since {
 ///
 ///     {"x: T=float, scale: T, bias?: T, mask?: i32|i64", "axis = -1, epsilon = 1e-5", "T, f32"}
 struct Prototype {
-  /// `?` marks an optional input, and `...` a last one that repeats. Types have the IR's names, and
-  /// `float` is any float of 16 bits or more. `T=` names a choice, which later inputs must follow.
+  /// `?` marks an optional input, and `...` a last one that repeats. Types have the IR's names or
+  /// are `string`, with `|` between choices. `float` is any float of 16 bits or more, and `any` is
+  /// any type of 8 bits or more. `T=` names a choice, which later inputs of type `T` must follow.
   std::string_view inputs{};
   /// The attributes that have a default, as in ONNX's text syntax.
   std::string_view defaults{};

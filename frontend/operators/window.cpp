@@ -36,6 +36,8 @@ std::vector<ir::WindowAxis> declaredWindow(OnnxNode& node, size_t count) {
   return window;
 }
 
+/// The padding for SAME is never negative, as in TensorFlow. So with a stride that is longer than
+/// the window, the first window starts at the first element, where onnxruntime's can start later.
 std::vector<ir::WindowAxis> slidingWindow(OnnxNode& node, ir::Tensor x, const ir::Shape& taps) {
   std::vector<ir::WindowAxis> window = declaredWindow(node, taps.size());
   const AutoPad mode = autoPadOf(node);

@@ -1,6 +1,7 @@
 """Pack models of the zoo for a machine that has a GPU, but no network and no compiler.
 
-Without names, it takes all the float models. There, with Python 3.11 and NumPy:
+Large weights are replaced by noise that repeats, which compresses to little. Without names, it
+takes all the float models. There, with Python 3.11 and NumPy:
 
     tar xf onnx2so-gpu.tar.xz && cd onnx2so-gpu && python3 -m models.gpu.trial
 """

@@ -77,9 +77,18 @@ def compile(
     of a ModelProto lies in `data_folder`. Several models give an entry each: a list of files, which
     name their entries, or a mapping from names to models.
 
-    The options are those of the command line. `dims` fixes dynamic dimensions, or bounds them by
-    (least, greatest). Returns the library's path. Raises ValueError for an option that makes no
-    sense and CompileError for the model, and then leaves existing files as they were.
+    The options are those of the command line. A string is read as it is there, and None leaves an
+    option out. These take other Python values:
+
+        dims={"batch": 1, "seq": (1, 512)}      shapes={"input": (1, 3, 224, 224)}
+        ranks={"xs": 2}                         bind={"axes": [1, 2], "mask": array}
+        state={"hn": "h0"}                      last_position={"logits": 1}
+
+    `feed`, `outputs`, `gpu`, `offload` and `disable_pass` take lists of names.
+
+    Returns the library's path. Raises ValueError for an option that makes no sense, and
+    CompileError for the model or if a file that onnx2so did not write has the header's name. It
+    then leaves existing files as they were. The first call loads LLVM, which `load` does not need.
     """
     from onnx2so import _compiler
 

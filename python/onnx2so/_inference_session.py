@@ -53,7 +53,14 @@ def _by_name(providers: Providers, options: ProviderOptions) -> dict[str, dict[s
 class InferenceSession:
     """onnxruntime's InferenceSession, on a library from the user's cache.
 
-    Further keywords are those of `onnx2so.compile`.
+    Further keywords are those of `onnx2so.compile`, and `cpu` defaults to "native". Many threads
+    may call `run` at once, and a session can be pickled. A ZipMap gives a list of dicts.
+
+    If a CUDA or TensorRT provider comes before the CPU's but the GPU cannot be used, it warns and
+    runs on the CPU. With `target="cuda"` it raises instead.
+
+    onnxruntime's SessionOptions does not reveal custom operators, added initializers or fixed
+    dimensions, so these have no effect here. The plugin of `provider_library` sees them.
     """
 
     def __init__(

@@ -90,7 +90,10 @@ def unwrapped(feed: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 class IOBinding:
-    """Says where a run finds its inputs, and which outputs it gives and where."""
+    """Says where a run finds its inputs, and which outputs it gives and where.
+
+    It takes our OrtValues and onnxruntime's. An output with no buffer of yours goes to the host.
+    """
 
     def __init__(self, session: object) -> None:
         self._inputs: dict[str, Any] = {}

@@ -52,7 +52,30 @@ def _describe(name: str, kind: int, element_type: int, shape: list[int | str]) -
 
 
 class Session(_runtime.Session):
-    """A loaded library with the threads and the workspace that run it. `load` makes one."""
+    """A loaded library with the threads and the workspace that run it. `load` makes one.
+
+    What `run` takes:
+
+    - An array or a DLPack tensor must have the model's element type. It may have any strides on
+      the host, where a C-contiguous one is not copied, and must be contiguous on a GPU. CUDA's
+      managed memory counts as the GPU's. Give elements of fewer than 8 bits as NumPy arrays, since
+      DLPack packs them.
+    - The producer of pinned memory is asked to finish its copies, by DLPack's `dl_device`. If it
+      predates that keyword, synchronise before the run.
+    - Python's numbers and lists are given the input's type. Floats are rounded, but an integer that
+      is out of range, a float for an integer and a float that would overflow raise RunError.
+    - Strings are an array or nested lists. `bytes` stand for those bytes, and any other object for
+      what `str` makes of it. An array of a numeric type raises RunError.
+    - A sequence is a list of arrays, and a map is a dict. An absent optional is None, or left out.
+
+    It gives new arrays, which later runs do not overwrite. Strings are `str`, in which bytes that
+    are not UTF-8 are lone surrogates and can be fed again. A run computes every output, whichever
+    are named; to leave some out, compile with `outputs`. A run that fails or is stopped leaves the
+    state as it was, unless it was only queued on a GPU.
+
+    Calls of `run` from several threads work side by side, each with a workspace of its own. With
+    state or a GPU they take turns.
+    """
 
     _zipmap = False
     _zipped: Mapping[str, str] = MappingProxyType({})
@@ -217,8 +240,14 @@ def load(
     A library that was compiled for a GPU runs on the one numbered `device`, and on `stream`, which
     is the address of a CUDA stream, or 0 for one of its own.
     With `zipmap`, the result of a ZipMap is a list of dicts, as in onnxruntime, and not a matrix.
-    `model` is the ONNX file, from which to compile a variant if a feed needs one.
-    A library is native code, so load only those that you trust.
+
+    `model` is the ONNX file, from which to compile a variant if a feed needs one. The default is
+    the model that the library was compiled from, or else the .onnx file of the same name beside it.
+    The first such feed takes as long as compiling does, and a session keeps its 8 latest variants.
+    A library of several entries has none.
+
+    It loads what the file holds now, and older sessions keep the model that they have. Raises
+    LoadError. A library is native code, so load only those that you trust.
     """
     if threads < 0:
         raise ValueError(f"threads must not be negative, but is {threads}")

@@ -9,7 +9,10 @@ DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 @dataclass(slots=True)
 class SessionOptions:
-    """Only the first has an effect. The others tune what onnx2so settles for itself."""
+    """Only `intra_op_num_threads`, fixed dimensions and the folder of external data have an effect.
+
+    The others tune what onnx2so settles for itself.
+    """
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0

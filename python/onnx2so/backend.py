@@ -177,7 +177,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """The keywords are those of `onnx2so.compile`, and `threads` and `seed`."""
+        """The keywords are those of `onnx2so.compile`, and `threads` and `seed`.
+
+        `cpu` defaults to "native", and a ZipMap gives a list of dicts.
+        """
         if not cls.supports_device(device):
             raise ValueError(f"the device must be CPU, not {device!r}")
         # ONNX's test runner passes its tolerances along.

@@ -1,4 +1,9 @@
-"""Compiles generated ONNX graphs, and compares them with onnxruntime and ONNX's reference."""
+"""Compiles generated ONNX graphs, and compares them with onnxruntime and ONNX's reference.
+
+Each graph follows from its seed, and runs on three feeds. One that is wrong or refused, or that
+crashes, fails the command. Those that are wrong, refused or undecided are shrunk, and written as
+cases to the output folder. A person has to judge one that is undecided.
+"""
 
 import argparse
 import os

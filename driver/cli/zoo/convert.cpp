@@ -191,6 +191,7 @@ class Conversion {
   }
 
   /// Invented inputs may not suit the model, and it then has no latency.
+  /// The latency is a median on one thread, taken while other models are being converted.
   void measure() {
     Words inputs = sizesAs("dim");
     if (inputs.empty() && !dataSets_.empty()) inputs = {"--data", dataSets_.front()};

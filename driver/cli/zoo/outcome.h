@@ -11,7 +11,7 @@
 
 namespace onnx2so::driver::cli::zoo {
 
-/// What became of one model. docs/zoo.md describes its JSON.
+/// What became of one model. docs/reports.md describes its JSON.
 struct Outcome {
   enum class Status : uint8_t { Passed, Wrong, Refused, Crashed, TimedOut };
 

@@ -81,6 +81,8 @@ Tensor outputOf(Tensor logits, Tensor values) {
   return mergeHeads(weightedSums(softmax(logits, {3}), values));
 }
 
+/// It also takes what only onnxruntime's CUDA kernel does: `past_present_share_buffer`, a mask of
+/// rank 4, and `do_rotary`.
 Results importAttention(OnnxNode& node) {
   node.keepHalves({1});
   const Tensor x = node.inputOfRank(0, 3), weights = node.inputOfRank(1, 2);

@@ -260,6 +260,7 @@ Tensor denseLayouts(Tensor starts, Tensor columns, Index blocks) {
 }
 
 /// A causal attention whose heads take turns with some layouts, which hide blocks of the scores.
+/// Hidden blocks are computed and then masked, so the layouts save no time.
 Results importSparseAttention(OnnxNode& node) {
   constexpr int kRowStarts = 5, kColumns = 6, kTotal = 7, kLengths = 8, kTables = 9;
   node.keepHalves({kPastKey, kPastValue, kTables, kTables + 1});

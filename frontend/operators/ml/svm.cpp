@@ -228,6 +228,7 @@ Results importSvmClassifier(OnnxNode& node) {
   }
   if (classes.count() > 2)
     return classes.results(labels, transformed(listedMargins(margins), transform));
+  // As in onnxruntime, the one margin s gives -s and s without a transform, and else 1 - s and s.
   const Opposite opposite =
       transform == PostTransform::None ? Opposite::Negation : Opposite::Complement;
   return classes.results(labels, binaryScores(node, listedMargins(margins), opposite, transform));

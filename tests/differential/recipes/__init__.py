@@ -1,4 +1,7 @@
-"""A recipe is a function that adds a few steps to a Generator."""
+"""A recipe is a function that adds a few steps to a Generator.
+
+To cover another operator, add one to the RECIPES of a family here.
+"""
 
 from tests.differential.recipes import arithmetic, attention, control, layers, movement, quantised
 
