@@ -21,11 +21,8 @@ class Pool {
     window_ = slidingWindow(node, x_, taps_);
     const bool roundsUp = node.flag("ceil_mode");
     for (int k = 0; k < std::ssize(taps_); ++k) {
-      shape_[2 + k] =
-          roundsUp ? countRoundedUp(k) : windowCount(x_.dim(2 + k), taps_[k], window_[k]);
-      node.builder().require(shape_[2 + k], fmt::format("an input of shape {} is smaller than the "
-                                                        "window {}",
-                                                        toString(x_.shape()), toString(taps_)));
+      shape_[2 + k] = roundsUp ? countRoundedUp(k) : countRoundedDown(k);
+      requireRoom(shape_[2 + k]);
     }
   }
 
@@ -90,6 +87,23 @@ class Pool {
 
   Index startOf(const Point& out, int k) const {
     return out[2 + k] * window_[k].stride - window_[k].padBefore;
+  }
+
+  void requireRoom(Index atLeastZero) const {
+    x_.builder().require(atLeastZero,
+                         fmt::format("an input of shape {} is smaller than the window {}",
+                                     toString(x_.shape()), toString(taps_)));
+  }
+
+  /// An input that falls short of a window by less than a stride has none by ONNX's formula, but
+  /// one by its shape inference and in onnxruntime. A fixed size gets that one. A dynamic size is
+  /// refused there, since allowing for it would slow the kernels at every size.
+  Index countRoundedDown(int k) const {
+    const ir::WindowAxis& axis = window_[k];
+    const Index room = x_.dim(2 + k) + axis.padBefore + axis.padAfter - spanOf(taps_[k], axis);
+    if (room.isConstant()) return room.value() / axis.stride + 1;
+    if (axis.stride > 1) requireRoom(max(room, -room - axis.stride));
+    return windowCount(x_.dim(2 + k), taps_[k], axis);
   }
 
   /// A last window may be cut short, but it must start before the input ends.

@@ -77,3 +77,19 @@ def test_padding_times_an_infinite_weight_is_nan(groups, are_fed):
     library = onnx2so.compile(model, "model.so")
     assert_agrees(model, library, feed)
     assert np.isnan(onnx2so.load(library).run(None, feed)[0][0, 3, 0]).all()
+
+
+@pytest.mark.parametrize(
+    "pool", ["MaxPool<", "LpPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "]
+)
+def test_an_input_that_falls_short_of_a_pools_window_by_less_than_a_stride(pool):
+    body = f"y = {pool}kernel_shape = [4, 3], strides = [2, 3], pads = [1, 0, 1, 0]>(x)"
+    model = parse_model(f"g (float[1, 2, h, w] x) => (float[1, 2, m, n] y) {{ {body} }}", 21)
+    feed = {"x": np.arange(1, 5, dtype="f").reshape(1, 2, 1, 2)}
+    (wanted,) = oracle(model.SerializeToString()).run(None, feed)
+    assert wanted.shape == (1, 2, 1, 1)
+
+    fixed = onnx2so.load(onnx2so.compile(model, "fixed.so", shapes={"x": (1, 2, 1, 2)}))
+    assert_allclose(fixed.run(None, feed)[0], wanted, rtol=1e-6)
+    with pytest.raises(onnx2so.RunError, match="is smaller than the window"):
+        onnx2so.load(onnx2so.compile(model, "dynamic.so")).run(None, feed)
