@@ -18,6 +18,7 @@ from models.bench.race import race
 from models.bench.table import cpu_name, milliseconds, print_header, print_row, side_by_side
 from models.bench.worker import ENGINES
 from models.bench.zoo import (
+    CALL_ONLY,
     TOLERANCES,
     add_options,
     compile_and_check,
@@ -28,7 +29,7 @@ from models.bench.zoo import (
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    peers = [engine for engine in ENGINES if engine != "onnx2so"]
+    peers = [engine for engine in ENGINES if engine not in ["onnx2so", *TOLERANCES]]
     add_options(parser)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--peers", nargs="+", choices=peers, default=["onnxruntime"])
@@ -67,7 +68,7 @@ def measure(folder: Path, library: Path, args: argparse.Namespace) -> list[float
         reports = (profile(library, threads, *options) for threads in args.threads)
         cells.append(side_by_side(f"{report['share_of_limit']:.0%}" for report in reports))
     print_row(folder.name, *cells, f"{compile_seconds:.1f}")
-    return [r.speed_up() for r in races]
+    return [r.speed_up() for r in races if folder.name != CALL_ONLY]
 
 
 def main() -> int:
@@ -87,7 +88,8 @@ def main() -> int:
         folders, lambda folder, library: speed_ups.extend(measure(folder, library, args))
     )
     if speed_ups:
-        print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speed_ups):.2f}x")
+        mean = statistics.geometric_mean(speed_ups)
+        print(f"\nGeometric mean of the speed-ups, without {CALL_ONLY}: {mean:.2f}x")
     return status
 
 

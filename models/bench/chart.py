@@ -1,34 +1,43 @@
-"""Draw the speed-ups in a Markdown page as an SVG bar chart, so that the two cannot disagree.
+"""Draw a page's summary of speed-ups as an SVG bar chart, so that the two cannot disagree.
 
-It takes each table that has the columns Model and Speed-up, as `./dev bench` prints them.
+It takes the table that has the columns Peers, Mean and Worst, as `./dev bench overview` prints it.
 """
 
 import argparse
 import math
 import re
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-SpeedUps = dict[str, list[float]]
-
-WIDTH, LEFT, RIGHT, TOP = 760, 170, 50, 56
-BAR, GAP = 11, 9
+WIDTH, LEFT, RIGHT, TOP = 760, 230, 20, 58
+BAR, PITCH = 14, 42
 # The colours tell apart in grey too. The chart brings its background, to suit a page of any theme.
-COLOURS = ["#1f5fa8", "#f0a030", "#4a9a6a", "#a04a8a"]
+COLOURS = {"Geometric mean": "#1f5fa8", "Worst model": "#f0a030"}
+
+
+class Row(NamedTuple):
+    label: str
+    # As the table has them, as in "1.50x" and "0.90x resnet".
+    mean: str
+    worst: str
 
 
 def cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.strip("|").split("|")]
 
 
-def read_speed_ups(page: str) -> SpeedUps:
-    found = {}
+def read_rows(page: str) -> list[Row]:
     for table in re.findall(r"(?:^\|.*\n?)+", page, re.MULTILINE):
-        header, *rows = map(cells, table.splitlines())
-        for row in rows[1:] if {"Model", "Speed-up"} <= {*header} else []:
-            figures = re.findall(r"([\d.]+)x", row[header.index("Speed-up")])
-            found[row[header.index("Model")]] = list(map(float, figures))
-    return found
+        header, _, *lines = map(cells, table.splitlines())
+        if {"Peers", "Mean", "Worst"} <= {*header}:
+            rows = (dict(zip(header, line, strict=True)) for line in lines)
+            return [Row(f"{x[header[0]]}, peers {x['Peers']}", x["Mean"], x["Worst"]) for x in rows]
+    return []
+
+
+def figure_of(cell: str) -> float:
+    return float(cell.partition("x")[0])
 
 
 def add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> None:
@@ -36,32 +45,31 @@ def add(parent: Element, tag: str, text: str | None = None, **attributes: object
     SubElement(parent, tag, names).text = text
 
 
-def draw(speed_ups: SpeedUps, threads: list[int]) -> str:
-    most = max(max(figures) for figures in speed_ups.values())
-    end, pitch = max(2, math.ceil(most)), BAR * len(threads) + GAP
-    bottom = TOP + pitch * len(speed_ups)
+def draw(rows: list[Row]) -> str:
+    end = math.ceil(2 * max(figure_of(row.mean) for row in rows) + 0.5) / 2
+    bottom = TOP + PITCH * len(rows)
 
     def x_of(speed_up: float) -> int:
         return round(LEFT + (WIDTH - LEFT - RIGHT) * speed_up / end)
 
-    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {WIDTH} {bottom + 28}")
-    svg.attrib |= {"width": str(WIDTH), "font-family": "sans-serif", "font-size": "12"}
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {WIDTH} {bottom + 24}")
+    svg.attrib |= {"width": str(WIDTH), "font-family": "sans-serif", "font-size": "13"}
     add(svg, "rect", width="100%", height="100%", fill="white")
-    add(svg, "text", "Speed-up over the faster peer", x=LEFT, y=20, font_size=14)
-    for k, count in enumerate(threads):
-        add(svg, "rect", x=LEFT + 100 * k, y=30, width=BAR, height=BAR, fill=COLOURS[k])
-        add(svg, "text", f"{count} thread{'s' * (count != 1)}", x=LEFT + 100 * k + 16, y=40)
-    for tick in range(end + 1):
-        stroke = "black" if tick == 1 else "#ddd"
-        add(svg, "path", d=f"M{x_of(tick)} {TOP - GAP}V{bottom}", stroke=stroke)
+    add(svg, "text", "Speed-up over the faster of onnxruntime and OpenVINO", x=LEFT, y=20)
+    for k, (name, colour) in enumerate(COLOURS.items()):
+        add(svg, "rect", x=LEFT + 150 * k, y=29, width=BAR, height=BAR, fill=colour)
+        add(svg, "text", name, x=LEFT + 150 * k + 20, y=41)
+    for tick in range(int(end) + 1):
+        stroke = "#888" if tick == 1 else "#ddd"
+        add(svg, "path", d=f"M{x_of(tick)} {TOP - 6}V{bottom}", stroke=stroke)
         add(svg, "text", f"{tick}x", x=x_of(tick), y=bottom + 16, text_anchor="middle")
-    for row, (model, figures) in enumerate(speed_ups.items()):
-        top = TOP + pitch * row
-        add(svg, "text", model, x=LEFT - 8, y=top + (pitch - GAP) // 2 + 4, text_anchor="end")
-        for k, figure in enumerate(figures):
-            y, right = top + BAR * k, x_of(figure)
-            add(svg, "rect", x=LEFT, y=y, width=right - LEFT, height=BAR - 1, fill=COLOURS[k])
-            add(svg, "text", f"{figure:.2f}", x=right + 4, y=y + BAR - 2, font_size=10)
+    for index, row in enumerate(rows):
+        top = TOP + PITCH * index
+        add(svg, "text", row.label, x=LEFT - 8, y=top + BAR + 4, text_anchor="end")
+        for k, (cell, colour) in enumerate(zip(row[1:], COLOURS.values(), strict=True)):
+            y, right = top + BAR * k, x_of(figure_of(cell))
+            add(svg, "rect", x=LEFT, y=y, width=right - LEFT, height=BAR - 1, fill=colour)
+            add(svg, "text", cell, x=right + 4, y=y + BAR - 3, font_size=12)
     indent(svg)
     return tostring(svg, encoding="unicode") + "\n"
 
@@ -70,18 +78,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench chart", description=__doc__)
     parser.add_argument("page", type=Path)
     parser.add_argument("chart", type=Path, help="the SVG file to write")
-    parser.add_argument(
-        "--threads", type=int, nargs="+", default=[1, 2], help="what the figures of a cell are for"
-    )
     args = parser.parse_args()
-    if len(args.threads) > len(COLOURS):
-        parser.error(f"a chart has room for {len(COLOURS)} thread counts")
-    if not (speed_ups := read_speed_ups(args.page.read_text())):
-        parser.error(f"{args.page} has no table with the columns Model and Speed-up")
-    for model, figures in speed_ups.items():
-        if len(figures) != len(args.threads):
-            parser.error(f"{model} has {len(figures)} speed-ups; say for what with --threads")
-    args.chart.write_text(draw(speed_ups, args.threads))
+    if not (rows := read_rows(args.page.read_text())):
+        parser.error(f"{args.page} has no table with the columns Peers, Mean and Worst")
+    args.chart.write_text(draw(rows))
 
 
 if __name__ == "__main__":

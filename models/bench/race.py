@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,13 +28,14 @@ class Race:
     def seconds(self, engine: str) -> float:
         return statistics.median(self.turns[engine])
 
-    def speed_up(self) -> float:
-        """The time of the peer that comes closest, over that of onnx2so."""
-        ours = self.turns["onnx2so"]
+    def speed_up(self, ours: str = "onnx2so", peers: Collection[str] | None = None) -> float:
+        """The time of the peer that comes closest, over ours. By default all others are peers."""
         return min(
-            statistics.median(peer / our for peer, our in zip(theirs, ours, strict=True))
+            statistics.median(
+                peer / our for peer, our in zip(theirs, self.turns[ours], strict=True)
+            )
             for engine, theirs in self.turns.items()
-            if engine != "onnx2so"
+            if engine != ours and (peers is None or engine in peers)
         )
 
 

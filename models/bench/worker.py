@@ -30,9 +30,9 @@ def with_onnx2so(_: Path, library: str, threads: int, feed: Arrays) -> Run:
     return lambda: session.run(None, feed)
 
 
-def with_dnnl(model: Path, library: str, threads: int, feed: Arrays) -> Run:
-    """The library beside the plain one, which was compiled with `--offload dnnl`."""
-    return with_onnx2so(model, str(Path(library).with_stem("dnnl")), threads, feed)
+def with_sibling(stem: str, model: Path, library: str, threads: int, feed: Arrays) -> Run:
+    """The library of that name beside the plain one, which was compiled with other options."""
+    return with_onnx2so(model, str(Path(library).with_stem(stem)), threads, feed)
 
 
 def with_onnxruntime(model: Path, _: str, threads: int, feed: Arrays) -> Run:
@@ -58,7 +58,7 @@ def with_openvino(model: Path, _: str, threads: int, feed: Arrays, *, in_f32: bo
 
 ENGINES: dict[str, Callable[[Path, str, int, Arrays], Run]] = {
     "onnx2so": with_onnx2so,
-    "dnnl": with_dnnl,
+    **{stem: partial(with_sibling, stem) for stem in ["dnnl", "tf32", "bf16"]},
     "onnxruntime": with_onnxruntime,
     "openvino": with_openvino,
     "openvino-default": partial(with_openvino, in_f32=False),

@@ -22,6 +22,8 @@ from models.data_sets import (
 
 DEV = Path(__file__).parents[2] / "dev"
 DEFAULT_MODELS = ("mlp", "mobilenet_v2", "resnet50", "minilm")
+# It is so small that its time is that of a call from Python, so no mean counts it.
+CALL_ONLY = "mlp"
 TOLERANCES = {"f32": TOLERANCE, "tf32": 5e-3, "f16": 5e-3, "bf16": 5e-2}
 
 

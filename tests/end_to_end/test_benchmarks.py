@@ -9,27 +9,39 @@ import onnx
 import pytest
 
 from models.bench import chart, probe
+from models.bench.race import Race
 from models.bench.zoo import check_outputs
 from models.data_sets import write_tensors
 from tests.end_to_end.support import ROOT, cli, parse_model
 
 PAGE = """
-| Model | onnx2so | Speed-up |
-|---|--:|--:|
-| a<b | 1 / 2 | 1.50x / 3.00x |
-
-| Model | Speed-up without |
+| Model | Mean |
 |---|--:|
-| other | 9x / 9x |
+| other | 9x |
+
+| onnx2so | Peers | Mean | Worst |
+|---|---|--:|--:|
+| f32 | as they ship | 3.00x | 1.50x a<b |
 """
 
 
-def test_the_chart_has_a_bar_for_each_speed_up_of_the_page():
-    assert chart.read_speed_ups(PAGE) == {"a<b": [1.5, 3]}
-    svg = ElementTree.fromstring(chart.draw(chart.read_speed_ups(PAGE), [1, 2]))
-    *_, one, two = svg.iterfind("{*}rect")
-    assert int(two.get("width")) == 2 * int(one.get("width"))
-    assert "a<b" in svg.itertext()
+def test_the_chart_has_a_bar_for_the_mean_and_one_for_the_worst_model():
+    assert chart.read_rows(PAGE) == [("f32, peers as they ship", "3.00x", "1.50x a<b")]
+    svg = ElementTree.fromstring(chart.draw(chart.read_rows(PAGE)))
+    *_, mean, worst = svg.iterfind("{*}rect")
+    assert int(mean.get("width")) == pytest.approx(2 * int(worst.get("width")), abs=1)
+    assert "1.50x a<b" in svg.itertext()
+
+
+def test_the_manuals_chart_is_that_of_its_table():
+    rows = chart.read_rows((ROOT / "docs/performance.md").read_text())
+    assert (ROOT / "docs/performance.svg").read_text() == chart.draw(rows)
+
+
+def test_a_speed_up_is_over_the_nearest_of_the_peers_that_are_named():
+    race = Race({"onnx2so": [2, 4], "tf32": [1, 2], "a": [3, 6], "b": [8, 16]}, {})
+    assert race.speed_up() == 0.5
+    assert race.speed_up("tf32", ["a", "b", "absent"]) == 3
 
 
 @pytest.mark.parametrize(
