@@ -1,5 +1,5 @@
-# Run by the installation. Copies the shared libraries that `program` needs into lib/onnx2so, each
-# under the name that it is asked for by.
+# Run by the installation. Copies the shared libraries that `program` needs into lib/onnx2so/lib,
+# each under the name that it is asked for by.
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${program} RESOLVED_DEPENDENCIES_VAR libraries
   CONFLICTING_DEPENDENCIES_PREFIX conflicting
@@ -13,5 +13,5 @@ list(FILTER libraries EXCLUDE REGEX "/libonnx2so_compiler\\.so$")
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME name)
   file(REAL_PATH ${library} real)
-  file(INSTALL ${real} DESTINATION ${CMAKE_INSTALL_PREFIX}/lib/onnx2so TYPE FILE RENAME ${name})
+  file(INSTALL ${real} DESTINATION ${CMAKE_INSTALL_PREFIX}/lib/onnx2so/lib TYPE FILE RENAME ${name})
 endforeach()

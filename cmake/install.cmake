@@ -1,15 +1,16 @@
-# What a wheel and a tarball hold. The shared libraries that the compiler needs are in lib/onnx2so,
-# so a machine needs only glibc and libstdc++.
+# What a wheel and a tarball hold. The shared libraries that the compiler needs are in
+# lib/onnx2so/lib, so a machine needs only glibc and libstdc++.
 #
 #   component     in the tarball      in the wheel
 #   tool          the root            onnx2so_compiler/
 #   development   the root
 #   python                            onnx2so/ and onnx2so_compiler/
 
-# The older kind of search path also serves what those libraries need in turn.
+# The older kind of search path also serves what those libraries need in turn. Debian's LLVM
+# ignores it, and looks in ../lib.
 function(onnx2so_install target destination component path_to_lib)
   set_target_properties(${target} PROPERTIES
-    INSTALL_RPATH "$ORIGIN/${path_to_lib};$ORIGIN/${path_to_lib}/onnx2so")
+    INSTALL_RPATH "$ORIGIN/${path_to_lib};$ORIGIN/${path_to_lib}/onnx2so/lib")
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
   install(TARGETS ${target} DESTINATION ${destination} COMPONENT ${component})
 endfunction()

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-BUILD = ROOT / "build-wheel/portable"
+BUILD = ROOT / "build-portable"
 PLATFORM = f"manylinux_2_28_{platform.machine()}"
 RUNTIME_SUMMARY = "Loads and runs the libraries that onnx2so compiles"
 

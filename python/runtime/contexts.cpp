@@ -1,6 +1,8 @@
 #include "python/runtime/contexts.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -153,7 +155,7 @@ bool Contexts::Lease::isTerminated() {
 int32_t Contexts::Lease::interrupt(void* lease) {
   Lease& self = *static_cast<Lease*>(lease);
   if (self.slot_->isCancelled) return 1;
-  if (!self.limits_.runOptions.is_valid() && gettid() != getpid()) return 0;
+  if (!self.limits_.runOptions.is_valid() && syscall(SYS_gettid) != getpid()) return 0;
   const Clock::time_point now = Clock::now();
   if (self.lastAsked_ == Clock::time_point()) self.lastAsked_ = now;
   if (now - self.lastAsked_ < kSignalInterval) return 0;

@@ -24,7 +24,7 @@ CHECKED_LISTINGS = {
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page != NEEDS_THE_HUB])
-def test_the_listings(page, tmp_path_factory):
+def test_the_examples(page, tmp_path_factory):
     prefix = tmp_path_factory.mktemp("prefix")
     (prefix / "include").symlink_to(ROOT / "runtime")
     path = [ROOT / "build/bin", Path(sys.executable).parent, os.environ["PATH"]]
@@ -49,7 +49,7 @@ def test_another_output_is_noticed(printed):
 @pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_and_commands_of_dev_lead_somewhere(page):
     text = (ROOT / page).read_text()
-    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+    for file, anchor in re.findall(r"\]\(([^)# ]*)(?:#([^)]*))?\)", text):
         target = (ROOT / page).parent / file if file else ROOT / page
         assert target.exists(), file
         if anchor:
