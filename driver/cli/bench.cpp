@@ -32,7 +32,7 @@ constexpr Option kOptions[] = {
 };
 
 constexpr Option kInputOptions[] = {
-    {"data", "FOLDER", "take all inputs from a data set"},
+    {"data", "FOLDER", "take all inputs from a data set, or the first of several"},
     kInputOption,
     {"dim", "NAME=N", "the size of a dynamic dimension (default: 1), or the length of a cache"},
     {"shape", "INPUT=1x3x224x224", "the shape of an input"},
@@ -194,6 +194,14 @@ void addOnnxruntime(Report& report, const ImportedModel& model, const Workload& 
   report.text +=
       fmt::format("\nLatency of {} runs of onnxruntime {}\n", latency.count(), ort::version());
   addPercentiles(json, report.text, latency);
+  const auto median = [](const Json& times) { return times["latency_ms"]["p50"].get<double>(); };
+  report.text +=
+      fmt::format("  onnx2so has {:.2f} times its speed\n", median(json) / median(report.json));
+}
+
+std::filesystem::path firstDataSet(const std::filesystem::path& folder) {
+  const std::vector<std::filesystem::path> found = findDataSets(folder);
+  return found.empty() ? folder : found.front();
 }
 
 ExitStatus run(const Arguments& arguments) {
@@ -207,7 +215,7 @@ ExitStatus run(const Arguments& arguments) {
   const bool races = isAgainstOnnxruntime(arguments);
   const std::optional<std::string> dataSet = arguments.value("data");
   if (dataSet) arguments.refuse(std::span(kInputOptions).subspan(1), "with --data");
-  const Workload workload = dataSet ? Workload{readInputs(*dataSet, signature)}
+  const Workload workload = dataSet ? Workload{readInputs(firstDataSet(*dataSet), signature)}
                                     : inventWorkload(arguments, library, source);
   Context context(library, threadCount(arguments), {.seed = 0});
   LibraryCall call(context, workload.inputs, workload.state);

@@ -115,13 +115,14 @@ std::string describe(const ir::Module& module) {
                      table.text(), fmt::join(omitted, " and "));
 }
 
-/// A line for each variant of the code, in the order in which a machine tries them.
+/// A line for each variant of the code, from the one that asks least of a machine.
 std::string describe(std::span<const codegen::ServedCpus> variants) {
   std::string text;
-  for (const auto& [names, features] : variants) {
-    text +=
-        fmt::format("Code for {} runs on any CPU {}{}.\n", fmt::join(names, " and "),
-                    features.empty() ? "of the architecture" : "with ", fmt::join(features, ", "));
+  for (const auto& [names, features] : variants | std::views::reverse) {
+    text += fmt::format("{} on any CPU {}{}, with code for {}.\n",
+                        text.empty() ? "It runs" : "It is faster",
+                        features.empty() ? "of the architecture" : "that has ",
+                        fmt::join(features, ", "), fmt::join(names, " and "));
   }
   return text;
 }

@@ -20,6 +20,7 @@ constexpr Option kOptions[] = {
     kSizeOption,
     {"entry", "NAME", "which of a library's entries (default: the first of this model)"},
     kAgainstOption,
+    {"max-error", "E", "also fail if an output is off by more than this share of its norm"},
     kThreadsOption,
     kNoJitOption,
     kJsonOption,
@@ -39,6 +40,18 @@ Library libraryToVerify(const Arguments& arguments) {
     return entries.size() == 1 || isCompiledFrom(entry, model) == true;
   });
   return chosenEntry(arguments, own != entries.end() ? *own : entries.front());
+}
+
+/// The options by which the library's arithmetic is coarser than float32's.
+std::vector<std::string> roundingOptionsOf(const Library& library) {
+  const Json build = Json::parse(library.api().manifest());
+  std::vector<std::string> options;
+  for (const char* name : {"precision", "weights", "cache"}) {
+    if (const std::string value = build.value(name, "f32"); value != "f32")
+      options.push_back(fmt::format("--{} {}", name, value));
+  }
+  if (build.contains("precisions")) options.emplace_back("a precision for each layer");
+  return options;
 }
 
 /// Empty if the inputs are to be taken from the command line or invented.
@@ -97,7 +110,8 @@ ExitStatus run(const Arguments& arguments) {
     throw;
   }
   Report report("verify", model);
-  const bool passed = addFindings(report, verifier, isOwnModel);
+  const bool passed = addFindings(
+      report, verifier, {isOwnModel, roundingOptionsOf(library), arguments.amount("max-error")});
   report.print(arguments);
   return passed ? ExitStatus::Done : ExitStatus::Failed;
 }

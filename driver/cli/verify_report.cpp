@@ -94,9 +94,10 @@ std::optional<std::string> noteOn(const Verifier& verifier, const Check& check) 
     return "no kernel diverges from the optimised IR, and the error is small, though more than "
            "rounding explains; if the reference is only that exact, allow it with --rtol or --atol";
   }
-  return "no kernel diverges from the optimised IR, and the error is large, which leaves the "
-         "passes "
-         "(try -O0), the importer (try --against onnxruntime) and the reference";
+  return fmt::format(
+      "no kernel diverges from the optimised IR, and the error is large, which leaves the passes "
+      "(try -O0), the importer{} and the reference",
+      check.reference == Reference::Onnxruntime ? "" : " (try --against onnxruntime)");
 }
 
 void addCheck(Report& report, const Verifier& verifier, const Check& check) {
@@ -155,11 +156,28 @@ void addCheck(Report& report, const Verifier& verifier, const Check& check) {
   if (note) report.text += fmt::format("note: {}\n", printable(*note));
 }
 
+/// Tells whether every output is within `bound` in every check.
+bool addBound(Report& report, const Verifier& verifier, double bound) {
+  report.json["over_max_error"] = Json::array();
+  for (size_t i = 0; i < verifier.outputs().size(); ++i) {
+    double worst = 0;
+    for (const Check& check : verifier.checks())
+      worst = std::max(worst, check.outputs[i].similarity.errorInNorm().value_or(0));
+    if (worst <= bound) continue;
+    const std::string& name = verifier.outputs()[i].name;
+    report.json["over_max_error"].push_back(name);
+    report.text += fmt::format("'{}' is off by {:.2g} of its norm, which exceeds --max-error\n",
+                               printable(name), worst);
+  }
+  return report.json["over_max_error"].empty();
+}
+
 }  // namespace
 
-bool addFindings(Report& report, const Verifier& verifier, std::optional<bool> isOwnModel) {
+bool addFindings(Report& report, const Verifier& verifier, const Circumstances& circumstances) {
+  const auto& [isOwnModel, roundingOptions, maxError] = circumstances;
   for (const Check& check : verifier.checks()) addCheck(report, verifier, check);
-  bool passed = true, lacksEvidence = false;
+  bool passed = !maxError || addBound(report, verifier, *maxError), lacksEvidence = false;
   for (size_t i = 0; i < verifier.outputs().size(); ++i) {
     passed = passed && verifier.passes(i);
     lacksEvidence |= !verifier.passes(i) && verifier.verdictOn(i) != Kind::Differs;
@@ -170,6 +188,11 @@ bool addFindings(Report& report, const Verifier& verifier, std::optional<bool> i
     report.text +=
         "note: the model could not be imported to match the library (repeat --bind?), "
         "so each float was judged by its tensor's median magnitude\n";
+  }
+  if (!roundingOptions.empty() && !maxError) {
+    report.text += fmt::format(
+        "note: the library was compiled with {}, so an error is expected; --max-error bounds it\n",
+        printable(fmt::to_string(fmt::join(roundingOptions, " and "))));
   }
   if (isOwnModel == false) {
     report.text +=

@@ -65,9 +65,12 @@ fs::path outputOf(const Arguments& arguments) {
 }
 
 std::optional<Baseline> baselineOf(const Arguments& arguments) {
-  if (const std::optional<std::string> file = arguments.value("baseline"))
+  if (const std::optional<std::string> file = arguments.value("baseline")) {
+    if (!fs::exists(*file))
+      throw FileError(*file, "there is no such baseline; make it with 'onnx2so accept'");
     return Baseline{readSummary(*file), arguments.amount("max-slowdown"),
                     arguments.amount("max-change").value_or(0.01)};
+  }
   for (const char* option : {"max-slowdown", "max-change"})
     if (arguments.has(option)) throw UsageError(fmt::format("--{} needs --baseline", option));
   return std::nullopt;
@@ -172,6 +175,13 @@ void noteUnusedDims(std::span<const Job> jobs, const Summary& summary) {
   }
 }
 
+void judge(const Baseline& baseline, Summary& summary) {
+  baseline.judge(summary);
+  for (const std::string& name : baseline.unguarded(summary))
+    fmt::print(stderr, "note: {} is unguarded until 'onnx2so accept' takes it into the baseline\n",
+               printable(name));
+}
+
 ExitStatus runZoo(const Arguments& arguments) {
   const std::vector<Job> all = allJobs(arguments), jobs = chosenJobs(all, arguments);
   if (arguments.has("list")) {
@@ -197,6 +207,7 @@ ExitStatus runZoo(const Arguments& arguments) {
                printable(outcome.name), outcome.reused ? " (reused)" : "");
   };
   Summary summary{convertAll(jobs, settings, showProgress), shardOf(arguments)};
+  summary.isPartial = arguments.has("only");
   if (jobs.size() == all.size()) noteUnusedDims(jobs, summary);
   if (!baseline) return publish(summary, arguments);
 
@@ -206,9 +217,8 @@ ExitStatus runZoo(const Arguments& arguments) {
       if (baseline->isSlower(summary.outcomes[k]))
         timeAgain(jobs[k], settings, summary.outcomes[k]);
   }
-  baseline->judge(summary);
-  if (summary.shard.index == 1 && !arguments.has("only"))
-    baseline->findMissing(namesOf(all), summary);
+  judge(*baseline, summary);
+  if (summary.shard.index == 1 && !summary.isPartial) baseline->findMissing(namesOf(all), summary);
   return publish(summary, arguments);
 }
 
@@ -221,7 +231,7 @@ ExitStatus runMerge(const Arguments& arguments) {
   std::ranges::transform(arguments.operands(), std::back_inserter(parts), summaryAt);
   Summary whole = merged(parts);
   if (const std::optional<Baseline> baseline = baselineOf(arguments)) {
-    baseline->judge(whole);
+    judge(*baseline, whole);
     baseline->findMissing(namesOf(whole.outcomes), whole);
   }
   return publish(whole, arguments);

@@ -33,6 +33,7 @@ constexpr Format kFormats[] = {
     {"ortm", 4, "in onnxruntime's .ort format", "compile the .onnx file that it was made from"},
     {"tfl3", 4, "a TensorFlow Lite model", kExport},
     {"\x89hdf", 0, "an HDF5 file", kExport},
+    {"\177elf", 0, "a compiled library or program", "in Python, open a library with onnx2so.load"},
     {"gguf", 0, "a GGUF file", kExport},
     {std::string_view("\0\0\0\0{\"", 6), 4, "a safetensors file", kExport},
 };

@@ -6,7 +6,8 @@ from onnx2so._errors import CompileError
 
 if find_spec("onnx2so_compiler") is None:
     raise CompileError(
-        "this needs the compiler, but only onnx2so-runtime is installed: pip install onnx2so"
+        "onnx2so.load opens a compiled library, but this needs the compiler, "
+        "and only onnx2so-runtime is installed: pip install onnx2so"
     )
 
 from onnx2so_compiler import COMMAND, PROVIDER

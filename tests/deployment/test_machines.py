@@ -138,7 +138,7 @@ OTHER_MACHINES = {
 
 def test_the_default_library_runs_on_every_level_and_says_so(mixed):
     arch = platform.machine()
-    assert "runs on any CPU of the architecture." in prepare(arch, mixed).stdout
+    assert "It runs on any CPU of the architecture," in prepare(arch, mixed).stdout
     for cpu in OTHER_MACHINES[arch]:
         done = emulate(arch, cpu)
         expect_right_outputs(done, mixed)

@@ -6,7 +6,7 @@ import pytest
 
 import onnx2so
 from tests.end_to_end.schedules import ints, model_of, normal
-from tests.end_to_end.support import cli, oracle
+from tests.end_to_end.support import cli, oracle, report
 
 # The format, the bits that a weight then takes, and the error of rounding Gaussian weights to it.
 FORMATS = [("f16", 16, 2.5e-4), ("int8", 8.25, 7e-3), ("int4", 5, 0.1)]
@@ -28,6 +28,17 @@ def test_a_matmul(weights, bits, error, level):
     assert library.stat().st_size < w.size * max(bits, 9 if level == 0 else 0) / 8 + OVERHEAD
     for rows in (1, 40):
         assert error / 4 < errors(model, library, {"x": normal(rows, 512)})[0] < 1.2 * error
+
+
+def test_verify_names_the_rounding_that_it_allows_for_and_can_bound_it():
+    onnx.save(
+        model_of("g (float[4, 512] x) => (y) { y = MatMul(x, w) }", w=normal(512, 64)), "m.onnx"
+    )
+    cli("m.onnx", "--weights=int4", "--cpu=native")
+    assert "compiled with --weights int4, so an error is" in cli("verify", "m.onnx", "m.so").stdout
+    assert report("verify", "m.onnx", "m.so", "--max-error=0.2")["over_max_error"] == []
+    found = report("verify", "m.onnx", "m.so", "--max-error=0.02", status=1)
+    assert (found["passed"], found["over_max_error"]) == (False, ["y"])
 
 
 @pytest.mark.parametrize(("weights", "bits", "error"), FORMATS)

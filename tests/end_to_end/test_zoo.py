@@ -313,6 +313,21 @@ def test_a_baseline_has_a_line_for_each_model_that_changed_until_that_is_accepte
     assert zoo("--baseline", "baseline.json")["passed"]
 
 
+def test_no_model_goes_unguarded_in_silence():
+    add("a", answer=2)
+    add("more/b", answer=2)
+    run = ["zoo", "zoo", "-o", "out", "--cache-size=0", "--baseline", "baseline.json"]
+    assert "make it with 'onnx2so accept'" in cli(*run, status=1).stderr
+
+    zoo("--only", "more/b")
+    accept = ["accept", "out", "--baseline", "baseline.json"]
+    assert "a run with --only; name the models" in cli(*accept, status=2).stderr
+    assert "did you mean 'more/b'?" in cli(*accept, "b", status=2).stderr
+    cli(*accept, "more/b")
+    notes = [line for line in cli(*run).stderr.splitlines() if "unguarded" in line]
+    assert notes == ["note: a is unguarded until 'onnx2so accept' takes it into the baseline"]
+
+
 def test_a_time_that_would_fail_is_measured_again():
     add("a", answer=2)
     (model,) = zoo()["models"]

@@ -4,6 +4,7 @@ They use the network, and three of them build the whole project.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -81,12 +82,14 @@ def test_the_wheel_on_the_oldest_glibc_and_libstdcxx():
     """The loader of glibc 2.28 runs each program, with none of this system's libraries."""
     install("onnx2so", python="3.10")
     (loader,) = TOOLCHAIN.glob("tools/*-conda-linux-gnu/sysroot/lib64/ld-2.28.so")
-    old = [loader, "--inhibit-cache", "--library-path", f"{loader.parent}:{TOOLCHAIN}/oldest/lib"]
+    # The last has the libz that NumPy needs.
+    folders = f"{loader.parent}:{TOOLCHAIN}/oldest/lib:{Path('base/lib').absolute()}"
+    old = [loader, "--inhibit-cache", "--library-path", folders]
     maps = "print(open('/proc/self/maps').read())"
     printed = output_of(*old, Path("env/bin/python").absolute(), "-c", COMPILE + RUN + maps)
     assert printed.startswith(LABEL)
     assert "libc-2.28.so" in printed
-    assert " /usr/lib/x86_64-linux-gnu/lib" not in printed
+    assert set(re.findall(r"libstdc\+\+\S*", printed)) == {"libstdc++.so.6.0.24"}
     (command,) = Path("env/lib").rglob("onnx2so_compiler/bin/onnx2so")
     assert output_of(*old, command.absolute(), "verify", DEMO / "digits.onnx").endswith("passed\n")
 

@@ -18,6 +18,14 @@ const Outcome* find(const Summary& summary, const std::string& name) {
   return found == summary.outcomes.end() ? nullptr : &*found;
 }
 
+/// A manifest's names begin with a folder, which is easily left out.
+std::string hintFor(const std::string& name, const Summary& report) {
+  for (const Outcome& outcome : report.outcomes)
+    if (outcome.name.ends_with("/" + name))
+      return fmt::format("; did you mean '{}'?", outcome.name);
+  return "";
+}
+
 /// Nothing where the two cannot be compared. Older reports say neither their CPU nor their sizes.
 std::optional<double> latencyRatio(const Outcome& before, const Outcome& now) {
   if (!before.libraryDigest.empty() && before.libraryDigest == now.libraryDigest) return 1;
@@ -113,6 +121,15 @@ void Baseline::judge(Summary& summary) const {
   }
 }
 
+std::vector<std::string> Baseline::unguarded(const Summary& summary) const {
+  std::vector<std::string> names;
+  for (const Outcome& now : summary.outcomes) {
+    const Outcome* before = find(earlier, now.name);
+    if (now.passed() && (before == nullptr || !before->passed())) names.push_back(now.name);
+  }
+  return names;
+}
+
 void Baseline::findMissing(std::span<const std::string> names, Summary& summary) const {
   for (const Outcome& before : earlier.outcomes) {
     if (before.passed() && std::ranges::count(names, before.name) == 0)
@@ -124,12 +141,15 @@ void Baseline::findMissing(std::span<const std::string> names, Summary& summary)
 Summary accepting(Summary baseline, const Summary& report, std::span<const std::string> names) {
   if (names.empty() && report.shard.count > 1)
     throw UsageError("the report is that of a shard; merge them all, or name the models");
+  if (names.empty() && report.isPartial)
+    throw UsageError("the report is that of a run with --only; name the models");
   if (names.empty()) baseline.outcomes = report.outcomes;
   for (const std::string& name : names) {
     const Outcome* now = find(report, name);
     if (std::erase_if(baseline.outcomes, [&](const Outcome& o) { return o.name == name; }) == 0 &&
         now == nullptr)
-      throw UsageError(fmt::format("neither report has a model '{}'", name));
+      throw UsageError(
+          fmt::format("neither report has a model '{}'{}", name, hintFor(name, report)));
     if (now != nullptr) baseline.outcomes.push_back(*now);
   }
   std::ranges::sort(baseline.outcomes, {}, &Outcome::name);

@@ -19,6 +19,8 @@ struct Baseline {
   bool isSlower(const Outcome& now) const;
   /// Gives `summary` a regression for each model that is worse, and allows what failed before.
   void judge(Summary& summary) const;
+  /// The models that pass, but have nothing in the baseline to be compared with.
+  std::vector<std::string> unguarded(const Summary& summary) const;
   /// Adds one for each model that passed, and is not among `names`.
   void findMissing(std::span<const std::string> names, Summary& summary) const;
 };

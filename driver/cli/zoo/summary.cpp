@@ -22,11 +22,12 @@ std::string Summary::tally() const {
   std::vector<std::string> parts;
   for (const auto& [status, count] : counts)
     parts.push_back(fmt::format("{} {}", count, nameOf(status)));
-  if (!regressions.empty()) parts.push_back(fmt::format("{} regressed", regressions.size()));
   const auto allowed = std::ranges::count_if(
       outcomes, [](const Outcome& o) { return !o.passed() && !o.failsTheRun(); });
-  return fmt::format("{}{}", fmt::join(parts, ", "),
-                     allowed > 0 ? fmt::format(" ({} allowed)", allowed) : "");
+  if (allowed > 0) parts.back() += fmt::format(" ({} allowed)", allowed);
+  if (const size_t count = regressions.size(); count > 0)
+    parts.push_back(fmt::format("{} regression{}", count, count == 1 ? "" : "s"));
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 std::vector<std::pair<std::string, std::vector<std::string>>> Summary::missingOperators() const {
@@ -48,6 +49,7 @@ Json toJson(const Summary& summary) {
                {"onnx2so_version", version()},
                {"passed", summary.passed()},
                {"shard", {summary.shard.index, summary.shard.count}},
+               {"partial", summary.isPartial},
                {"models", Json::array()},
                {"missing_operators", Json::array()},
                {"regressions", Json::array()}};
@@ -71,6 +73,7 @@ Summary readSummary(const std::filesystem::path& file) {
       for (const Json& entry : json.value("regressions", Json::array()))
         summary.regressions.emplace_back(entry.at("name"), entry.at("message"));
       if (json.contains("shard")) summary.shard = {json["shard"].at(0), json["shard"].at(1)};
+      summary.isPartial = json.value("partial", false);
     });
   } catch (const CompileError& error) {
     throw FileError(file, error.what());

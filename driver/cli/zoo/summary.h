@@ -22,9 +22,11 @@ struct Summary {
   Shard shard{};
   /// Each names a model, and says how it is worse than in a baseline.
   std::vector<std::pair<std::string, std::string>> regressions{};
+  /// Whether --only left models out.
+  bool isPartial = false;
 
   bool passed() const;
-  /// "3 passed, 1 refused (1 allowed)"
+  /// "3 passed, 1 refused (1 allowed), 2 regressions"
   std::string tally() const;
   /// Each missing operator with the models that it blocks, the one that blocks most first.
   std::vector<std::pair<std::string, std::vector<std::string>>> missingOperators() const;
