@@ -96,13 +96,13 @@ class Pool {
   }
 
   /// An input that falls short of a window by less than a stride has none by ONNX's formula, but
-  /// one by its shape inference and in onnxruntime. A fixed size gets that one. A dynamic size is
-  /// refused there, since allowing for it would slow the kernels at every size.
+  /// one by its shape inference and in onnxruntime. A fixed size gets that one. A dynamic size must
+  /// hold a whole window, since allowing for less would slow the kernels at every size.
   Index countRoundedDown(int k) const {
     const ir::WindowAxis& axis = window_[k];
     const Index room = x_.dim(2 + k) + axis.padBefore + axis.padAfter - spanOf(taps_[k], axis);
     if (room.isConstant()) return room.value() / axis.stride + 1;
-    if (axis.stride > 1) requireRoom(max(room, -room - axis.stride));
+    if (axis.stride > 1) requireRoom(room);
     return windowCount(x_.dim(2 + k), taps_[k], axis);
   }
 
