@@ -19,10 +19,10 @@ import numpy as np
 import onnxruntime
 
 import onnx2so
+from models.bench.profile import COMPILER
 from models.bench.table import cpu_name, milliseconds, print_header, print_row
 from models.data_sets import Arrays
 
-COMPILER = Path(onnx2so.__file__).parent / "bin/onnx2so"
 ROUNDS = 5
 Generator = Callable[[], list[int]]
 
