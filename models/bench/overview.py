@@ -7,6 +7,8 @@ import argparse
 import statistics
 import sys
 from collections import defaultdict
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,9 +45,13 @@ QUANTISED_CONTEST = Contest("quantised", "onnx2so", "as they ship")
 Results = dict[Contest, dict[str, list[Race]]]
 
 
+def contests_of(folder: Path) -> list[Contest]:
+    return [QUANTISED_CONTEST] if folder.name in QUANTISED.split() else FLOAT_CONTESTS
+
+
 def measure(folder: Path, library: Path, seconds: float, results: Results) -> None:
     """Prints the model's row."""
-    contests = [QUANTISED_CONTEST] if folder.name in QUANTISED.split() else FLOAT_CONTESTS
+    contests = contests_of(folder)
     compile_and_check(folder, library)
     ours = {"onnx2so"}
     for precision in {contest.engine for contest in contests} - ours:
@@ -91,12 +97,12 @@ def main() -> int:
     folders = provide_models(args)
 
     print(f"{cpu_name()}. Threads: {side_by_side(map(str, THREADS))}\n")
-    print_header("Model", "ms", *(f"{title}, peers {peers}" for title, _, peers in FLOAT_CONTESTS))
     results: Results = defaultdict(dict)
-    status = measure_each(
-        folders, lambda folder, library: measure(folder, library, args.seconds, results)
-    )
-    print()
+    status = 0
+    for contests, group in groupby(folders, contests_of):
+        print_header("Model", "ms", *(f"{title}, peers {peers}" for title, _, peers in contests))
+        status |= measure_each(list(group), partial(measure, seconds=args.seconds, results=results))
+        print()
     print_summary({contest: models for contest, models in results.items() if models})
     return status
 

@@ -214,7 +214,7 @@ def test_dot_products_are_required_where_they_are_used(mixed):
 @pytest.mark.parametrize("cpu", ["x86-64-v2", "znver3", "alderlake", "znver4", "sapphirerapids"])
 def test_another_assembler_finds_no_instruction_beyond_the_required_features(mixed, cpu):
     printed = cli(mixed / "model.onnx", "--cpu", cpu).stdout
-    features = re.search(r"any CPU that has (.*), with code", printed)[1].split(", ")
+    features = re.findall(r"any CPU that has (.*), with code", printed)[-1].split(", ")
     assert not {"sse4a", "avx512bitalg", "avx512vpopcntdq", "avx512fp16"} & set(features)
     spelt = [
         re.sub(r"(avx|avx512|amx)-?(vnni|vbmi2|bf16|fp16|tile|int8)$", r"\1_\2", name)
