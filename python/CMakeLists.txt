@@ -15,7 +15,7 @@ function(onnx2so_add_package package folder)
 
   onnx2so_find_sources(sources ${folder})
   nanobind_add_module(_${folder} NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN onnx2so
-    BACKEND_MODULE nanobind_backend ${sources})
+    BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend ${sources})
   target_link_libraries(_${folder} PRIVATE ${ARGN})
   target_link_options(_${folder} PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(_${folder} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${built})
