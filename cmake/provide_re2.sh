@@ -15,7 +15,7 @@ cd "$scratch"
 
 "${PYTHON:-python3}" -m venv tools
 export PATH=$scratch/tools/bin:$PATH
-pip install --quiet --no-compile fonttools==4.53.1 unicodedata2==15.1.0 six
+pip install --quiet --no-compile fonttools==4.55.0 unicodedata2==15.1.0 six
 echo "grpcio==$release --hash=sha256:$sha256" >release.txt
 pip download --quiet --no-deps --no-binary grpcio --requirement release.txt
 tar --extract --no-same-owner --strip-components=2 --file "grpcio-$release.tar.gz" \
@@ -33,9 +33,11 @@ import collections, fontTools.unicodedata as ucd, make_unicode_groups, unicode
 
 categories, scripts = collections.defaultdict(list), collections.defaultdict(list)
 for code in range(0x110000):
-    if (category := ucd.category(chr(code))) != "Cn":
-        categories[category].append(code)
-        categories[category[0]].append(code)
+    # fontTools takes categories from unicodedata2, but its scripts are those of a later Unicode.
+    if (category := ucd.category(chr(code))) == "Cn":
+        continue
+    categories[category].append(code)
+    categories[category[0]].append(code)
     if (script := ucd.script_name(ucd.script(chr(code)))) != "Unknown":
         scripts[script.replace(" ", "_")].append(code)
 unicode.Categories, unicode.Scripts = categories.copy, scripts.copy

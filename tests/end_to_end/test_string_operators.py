@@ -310,3 +310,15 @@ def test_text_that_is_no_number_fails_the_run():
 def test_errors(nodes, message):
     with pytest.raises(onnx2so.CompileError, match=re.escape(message)):
         onnx2so.import_model(model_of("string[2] a, int64[2] i", nodes))
+
+
+def test_a_pattern_knows_the_letters_and_scripts_that_onnxruntime_knows():
+    # Letters of Unicode 1, 15.0, 15.1 and 16, and two of Kawi, which came with 15.0.
+    feed = {"x": np.array([*"a\U00031350\U0002ebf0\U000105c0\U00011f04\U00011f50"], object)}
+    for name in ["L", "Han", "Kawi", "Nd"]:
+        body = rf'y = RegexFullMatch<pattern = "\\p{{{name}}}">(x)'
+        model = parse_model(f"g (string[n] x) => (bool[n] y) {{ {body} }}", 20)
+        (wanted,) = oracle(model.SerializeToString()).run(None, feed)
+        (found,) = onnx2so.load(onnx2so.compile(model, f"{name}.so", cpu="native")).run(None, feed)
+        assert wanted.any()
+        assert found.tolist() == wanted.tolist()
