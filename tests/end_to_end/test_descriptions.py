@@ -62,7 +62,7 @@ def test_a_formula_is_short_for_the_accepted_sizes_or_else_has_a_name():
 
 
 def test_a_formula_that_is_short_for_large_sizes_is_given_with_the_least():
-    graph = FRAMES.replace("MaxPool<kernel_shape = [2]>(strided)", "Identity(strided)")
+    graph = re.sub(r"MaxPool<.*>", "Identity", FRAMES)
     summary = cli(write_model("model.onnx", graph), *QUICK).stdout
     assert re.search("y_dim2 +is samples // 2 - 1 for samples >= 4", summary)
 
