@@ -4,6 +4,7 @@ A precision whose outputs fail the benchmarks' check on a model gets no figure f
 """
 
 import argparse
+import json
 import statistics
 import sys
 from collections import defaultdict
@@ -16,9 +17,9 @@ from models.bench.race import Race, race
 from models.bench.table import cpu_name, milliseconds, print_header, print_row, side_by_side
 from models.bench.zoo import add_options, compile_and_check, measure_each, provide_models
 
-FLOAT = """resnet18 resnet50 unet yolov8n mobilenet_v2 mobilenet_v3_small efficientnet_b0
-    convnext_tiny vit_b_16 minilm bert_base whisper_tiny_encoder gpt2 smollm2 lstm_tagger gru"""
-QUANTISED = "resnet50_int8_qdq minilm_int8_dynamic smollm2_int4"
+MODELS = """resnet18 resnet50 unet yolov8n mobilenet_v2 mobilenet_v3_small efficientnet_b0
+    convnext_tiny vit_b_16 minilm bert_base whisper_tiny_encoder gpt2 smollm2 lstm_tagger gru
+    resnet50_int8_qdq minilm_int8_dynamic smollm2_int4"""
 THREADS = (1, 2)
 PEERS = {
     "in float32": ("onnxruntime", "openvino"),
@@ -46,7 +47,8 @@ Results = dict[Contest, dict[str, list[Race]]]
 
 
 def contests_of(folder: Path) -> list[Contest]:
-    return [QUANTISED_CONTEST] if folder.name in QUANTISED.split() else FLOAT_CONTESTS
+    origin = json.loads((folder / "meta.json").read_text()).get("origin", "")
+    return [QUANTISED_CONTEST] if origin.startswith("quantised") else FLOAT_CONTESTS
 
 
 def measure(folder: Path, library: Path, seconds: float, results: Results) -> None:
@@ -91,7 +93,7 @@ def print_summary(results: Results) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench overview", description=__doc__)
-    add_options(parser, [*FLOAT.split(), *QUANTISED.split()])
+    add_options(parser, MODELS.split())
     parser.add_argument("--seconds", type=float, default=10, help="for each race")
     args = parser.parse_args()
     folders = provide_models(args)
